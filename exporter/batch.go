@@ -7,8 +7,8 @@ import (
 
 	"go.opentelemetry.io/otel/sdk/resource"
 
+	"github.com/selfperf/selfperf/internal/export/pprofenc"
 	"github.com/selfperf/selfperf/internal/model"
-	"github.com/selfperf/selfperf/internal/pprofenc"
 )
 
 // Batch is the profiles of one interval, one for each event. It is read-only,

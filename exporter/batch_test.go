@@ -11,7 +11,7 @@ import (
 	"github.com/google/pprof/profile"
 
 	"github.com/selfperf/selfperf/exporter"
-	"github.com/selfperf/selfperf/internal/batchtest"
+	"github.com/selfperf/selfperf/internal/test/batchtest"
 )
 
 func TestBatch(t *testing.T) {

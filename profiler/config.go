@@ -16,8 +16,8 @@ import (
 	"github.com/selfperf/selfperf/exporter/pprof"
 	"github.com/selfperf/selfperf/internal/engine"
 	"github.com/selfperf/selfperf/internal/event"
-	"github.com/selfperf/selfperf/internal/otlpclient"
-	"github.com/selfperf/selfperf/internal/otlpenv"
+	"github.com/selfperf/selfperf/internal/export/otlpclient"
+	"github.com/selfperf/selfperf/internal/export/otlpenv"
 	"github.com/selfperf/selfperf/internal/session"
 )
 

@@ -5,7 +5,7 @@ import (
 
 	"go.opentelemetry.io/otel/attribute"
 
-	"github.com/selfperf/selfperf/internal/labels"
+	"github.com/selfperf/selfperf/internal/request/labels"
 )
 
 // Do calls f with tags on the calling goroutine and on those that f starts.

@@ -9,9 +9,9 @@ import (
 	"os"
 	"syscall"
 
+	"github.com/selfperf/selfperf/internal/engine/probe/bpf"
 	"github.com/selfperf/selfperf/internal/goruntime"
-	"github.com/selfperf/selfperf/internal/host"
-	"github.com/selfperf/selfperf/internal/probe/bpf"
+	"github.com/selfperf/selfperf/internal/platform/host"
 )
 
 func examine() findings {

@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/selfperf/selfperf/internal/host"
-	"github.com/selfperf/selfperf/internal/testenv"
+	"github.com/selfperf/selfperf/internal/platform/host"
+	"github.com/selfperf/selfperf/internal/test/testenv"
 )
 
 func TestDoctor(t *testing.T) {

@@ -5,8 +5,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/selfperf/selfperf/internal/capture"
-	"github.com/selfperf/selfperf/internal/labels"
+	"github.com/selfperf/selfperf/internal/request/capture"
+	"github.com/selfperf/selfperf/internal/request/labels"
 )
 
 // The tags of an HTTP request, as OpenTelemetry's conventions name them.

@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/selfperf/selfperf/exporter"
-	"github.com/selfperf/selfperf/internal/delivery"
 	"github.com/selfperf/selfperf/internal/event"
+	"github.com/selfperf/selfperf/internal/export/queue"
 	"github.com/selfperf/selfperf/internal/model"
 	"github.com/selfperf/selfperf/internal/session"
 )
@@ -21,7 +21,7 @@ import (
 // goroutine, and on nil.
 type Profiler struct {
 	session    *session.Session
-	delivery   *delivery.Delivery
+	delivery   *queue.Delivery
 	disabled   bool
 	unregister func()
 
@@ -67,7 +67,7 @@ func start(opts []Option) (*Profiler, error) {
 	if p.session, err = session.Open(cfg.Config); err != nil {
 		return nil, err
 	}
-	p.delivery = delivery.New(delivery.Config{Logger: cfg.Logger}, exporters...)
+	p.delivery = queue.New(queue.Config{Logger: cfg.Logger}, exporters...)
 	p.session.Run(p.delivery.Send)
 	p.unregister = p.registerMetrics(cfg.meters, cfg.Logger)
 	running.Store(p)

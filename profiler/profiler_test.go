@@ -20,10 +20,10 @@ import (
 	"go.opentelemetry.io/otel/sdk/resource"
 
 	"github.com/selfperf/selfperf/exporter"
-	"github.com/selfperf/selfperf/internal/e2e"
-	"github.com/selfperf/selfperf/internal/e2e/load"
-	"github.com/selfperf/selfperf/internal/sys"
-	"github.com/selfperf/selfperf/internal/testenv"
+	"github.com/selfperf/selfperf/internal/platform/clock"
+	"github.com/selfperf/selfperf/internal/test/e2e"
+	"github.com/selfperf/selfperf/internal/test/e2e/load"
+	"github.com/selfperf/selfperf/internal/test/testenv"
 	"github.com/selfperf/selfperf/profiler"
 )
 
@@ -162,13 +162,13 @@ func TestIntervalsFollowEachOtherAndAddUp(t *testing.T) {
 func measureIntervals(t *testing.T, m *testenv.Measurement) {
 	to := newBatches()
 	service := attribute.String("service.name", "checkout")
-	began := sys.ProcessCPU()
+	began := clock.ProcessCPU()
 	result := e2e.Profile(t, func() {
 		for rounds := 0; rounds < 10 || len(to.exported) < 3; rounds++ {
 			load.For(100*time.Millisecond, load.Compute)
 		}
 	}, e2e.Unbudgeted(), profiler.WithExporter(to), profiler.WithInterval(100*time.Millisecond), profiler.WithResource(resource.NewSchemaless(service)))
-	most := sys.ProcessCPU() - began
+	most := clock.ProcessCPU() - began
 	close(to.exported)
 
 	var total, n int64

@@ -7,8 +7,8 @@ import (
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/selfperf/selfperf/internal/capture"
-	"github.com/selfperf/selfperf/internal/labels"
+	"github.com/selfperf/selfperf/internal/request/capture"
+	"github.com/selfperf/selfperf/internal/request/labels"
 )
 
 // Request describes one unit of work for [DoRequest].

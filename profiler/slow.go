@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"github.com/selfperf/selfperf/exporter"
-	"github.com/selfperf/selfperf/internal/capture"
 	"github.com/selfperf/selfperf/internal/model"
+	"github.com/selfperf/selfperf/internal/request/capture"
 )
 
 // SlowOption is an option of both [Middleware] and [TracerProvider].

@@ -10,8 +10,8 @@ import (
 	"go.opentelemetry.io/otel/trace"
 	"go.opentelemetry.io/otel/trace/embedded"
 
-	"github.com/selfperf/selfperf/internal/capture"
-	"github.com/selfperf/selfperf/internal/labels"
+	"github.com/selfperf/selfperf/internal/request/capture"
+	"github.com/selfperf/selfperf/internal/request/labels"
 )
 
 // profileIDKey is the span attribute by which Grafana knows that a span has a profile.

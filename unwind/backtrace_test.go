@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/selfperf/selfperf/internal/testenv"
+	"github.com/selfperf/selfperf/internal/test/testenv"
 )
 
 // libgccStopsToo excuses a walk through code that has no table for anyone.

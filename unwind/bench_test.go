@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/selfperf/selfperf/internal/testenv"
+	"github.com/selfperf/selfperf/internal/test/testenv"
 )
 
 // cpuPerOp runs the benchmark's loop, and returns the nanoseconds of CPU time that

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/selfperf/selfperf/internal/testenv"
+	"github.com/selfperf/selfperf/internal/test/testenv"
 )
 
 func TestAgainstReadelf(t *testing.T) {

@@ -10,7 +10,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/selfperf/selfperf/internal/testenv"
+	"github.com/selfperf/selfperf/internal/test/testenv"
 )
 
 // recording is what testdata/record.h writes.

@@ -6,8 +6,8 @@ import (
 	"testing"
 
 	"github.com/selfperf/selfperf/internal/event"
-	"github.com/selfperf/selfperf/internal/host"
-	"github.com/selfperf/selfperf/internal/testenv"
+	"github.com/selfperf/selfperf/internal/platform/host"
+	"github.com/selfperf/selfperf/internal/test/testenv"
 )
 
 // need ends the test unless this process can sample all the events.

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/selfperf/selfperf/internal/e2e"
+	"github.com/selfperf/selfperf/internal/test/e2e"
 )
 
 func TestSnapshotShowsTheSlowJob(t *testing.T) {

@@ -24,8 +24,8 @@ import (
 	"time"
 
 	"github.com/selfperf/selfperf/exporter"
-	"github.com/selfperf/selfperf/internal/otlpclient"
-	"github.com/selfperf/selfperf/internal/otlpenv"
+	"github.com/selfperf/selfperf/internal/export/otlpclient"
+	"github.com/selfperf/selfperf/internal/export/otlpenv"
 )
 
 // New returns an OTLP exporter. It connects at the first export, so an error

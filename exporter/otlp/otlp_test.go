@@ -21,9 +21,9 @@ import (
 
 	"github.com/selfperf/selfperf/exporter"
 	"github.com/selfperf/selfperf/exporter/otlp"
-	"github.com/selfperf/selfperf/internal/batchtest"
-	"github.com/selfperf/selfperf/internal/delivery"
+	"github.com/selfperf/selfperf/internal/export/queue"
 	"github.com/selfperf/selfperf/internal/model"
+	"github.com/selfperf/selfperf/internal/test/batchtest"
 )
 
 func TestMain(m *testing.M) {
@@ -98,9 +98,9 @@ func open(t *testing.T, opts ...otlp.Option) exporter.Exporter {
 }
 
 // flush queues one profile and closes the queue, as a profiler's Stop does.
-func flush(e exporter.Exporter, p *model.Profile) (stats delivery.Stats, log string, err error) {
+func flush(e exporter.Exporter, p *model.Profile) (stats queue.Stats, log string, err error) {
 	var lines bytes.Buffer
-	d := delivery.New(delivery.Config{Logger: slog.New(slog.NewTextHandler(&lines, nil))}, e)
+	d := queue.New(queue.Config{Logger: slog.New(slog.NewTextHandler(&lines, nil))}, e)
 	d.Send(batchtest.Model(p))
 	err = d.Close(context.Background())
 	return d.Stats()[0], lines.String(), err
@@ -144,29 +144,29 @@ func TestMisbehavingBackends(t *testing.T) {
 	for name, c := range map[string]struct {
 		script   script
 		requests int // or 0 if the timeout decides
-		want     delivery.Stats
+		want     queue.Stats
 		err      string
 	}{
-		"429":           {script{answer(429, ""), ok}, 2, delivery.Stats{Exported: 1}, ""},
-		"502":           {script{answer(502, ""), ok}, 2, delivery.Stats{Exported: 1}, ""},
-		"503":           {script{answer(503, ""), ok}, 2, delivery.Stats{Exported: 1}, ""},
-		"504":           {script{answer(504, ""), ok}, 2, delivery.Stats{Exported: 1}, ""},
-		"slow":          {script{slow}, 1, delivery.Stats{Exported: 1}, ""},
-		"200 in text":   {script{answer(200, "thanks")}, 1, delivery.Stats{Exported: 1}, ""},
-		"307":           {script{answer(307, "", "Location", "/new"), ok}, 2, delivery.Stats{Exported: 1}, ""},
-		"warning":       {script{protobuf(200, "\x0a\x05\x12\x03old")}, 1, delivery.Stats{Exported: 1}, ""},
-		"partial":       {script{protobuf(200, "\x0a\x0b\x08\x02\x12\x07secret1")}, 1, delivery.Stats{Exported: 1, Rejected: 2}, "rejected 2 profiles"},
-		"400":           {script{protobuf(400, "\x08\x03\x12\x03bad")}, 1, delivery.Stats{Failed: 1}, "400 Bad Request: bad"},
-		"401":           {script{echo}, 1, delivery.Stats{Failed: 1}, "who is"},
-		"404":           {script{answer(404, "")}, 1, delivery.Stats{Failed: 1}, "profilesSupport"},
-		"500":           {script{answer(500, "")}, 1, delivery.Stats{Failed: 1}, "500"},
-		"302":           {script{answer(302, "", "Location", "/login"), ok}, 1, delivery.Stats{Failed: 1}, "302"},
-		"307 elsewhere": {script{answer(307, "", "Location", elsewhere.URL)}, 1, delivery.Stats{Failed: 1}, "307"},
-		"always 413":    {script{answer(413, "")}, 2, delivery.Stats{Failed: 1}, "413"},
-		"garbage":       {script{protobuf(200, "\xff\xff")}, 1, delivery.Stats{Failed: 1}, "not a protocol buffer"},
-		"not HTTP":      {script{notHTTP}, 0, delivery.Stats{Dropped: 1}, "malformed HTTP"},
-		"always 503":    {script{answer(503, "")}, 0, delivery.Stats{Dropped: 1}, "dropped 1 of"},
-		"never":         {script{never}, 0, delivery.Stats{Dropped: 1}, "context"},
+		"429":           {script{answer(429, ""), ok}, 2, queue.Stats{Exported: 1}, ""},
+		"502":           {script{answer(502, ""), ok}, 2, queue.Stats{Exported: 1}, ""},
+		"503":           {script{answer(503, ""), ok}, 2, queue.Stats{Exported: 1}, ""},
+		"504":           {script{answer(504, ""), ok}, 2, queue.Stats{Exported: 1}, ""},
+		"slow":          {script{slow}, 1, queue.Stats{Exported: 1}, ""},
+		"200 in text":   {script{answer(200, "thanks")}, 1, queue.Stats{Exported: 1}, ""},
+		"307":           {script{answer(307, "", "Location", "/new"), ok}, 2, queue.Stats{Exported: 1}, ""},
+		"warning":       {script{protobuf(200, "\x0a\x05\x12\x03old")}, 1, queue.Stats{Exported: 1}, ""},
+		"partial":       {script{protobuf(200, "\x0a\x0b\x08\x02\x12\x07secret1")}, 1, queue.Stats{Exported: 1, Rejected: 2}, "rejected 2 profiles"},
+		"400":           {script{protobuf(400, "\x08\x03\x12\x03bad")}, 1, queue.Stats{Failed: 1}, "400 Bad Request: bad"},
+		"401":           {script{echo}, 1, queue.Stats{Failed: 1}, "who is"},
+		"404":           {script{answer(404, "")}, 1, queue.Stats{Failed: 1}, "profilesSupport"},
+		"500":           {script{answer(500, "")}, 1, queue.Stats{Failed: 1}, "500"},
+		"302":           {script{answer(302, "", "Location", "/login"), ok}, 1, queue.Stats{Failed: 1}, "302"},
+		"307 elsewhere": {script{answer(307, "", "Location", elsewhere.URL)}, 1, queue.Stats{Failed: 1}, "307"},
+		"always 413":    {script{answer(413, "")}, 2, queue.Stats{Failed: 1}, "413"},
+		"garbage":       {script{protobuf(200, "\xff\xff")}, 1, queue.Stats{Failed: 1}, "not a protocol buffer"},
+		"not HTTP":      {script{notHTTP}, 0, queue.Stats{Dropped: 1}, "malformed HTTP"},
+		"always 503":    {script{answer(503, "")}, 0, queue.Stats{Dropped: 1}, "dropped 1 of"},
+		"never":         {script{never}, 0, queue.Stats{Dropped: 1}, "context"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

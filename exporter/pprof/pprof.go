@@ -12,9 +12,9 @@ import (
 	"strings"
 
 	"github.com/selfperf/selfperf/exporter"
-	"github.com/selfperf/selfperf/internal/delivery"
+	"github.com/selfperf/selfperf/internal/export/pprofenc"
+	"github.com/selfperf/selfperf/internal/export/queue"
 	"github.com/selfperf/selfperf/internal/model"
-	"github.com/selfperf/selfperf/internal/pprofenc"
 )
 
 // New returns an exporter that writes one gzipped file for each event and
@@ -88,8 +88,8 @@ func (d folder) write(p *model.Profile) error {
 
 func (folder) Shutdown(context.Context) error { return nil }
 
-func (d folder) Traits() delivery.Traits {
-	return delivery.Traits{Name: "pprof " + string(d), Local: true}
+func (d folder) Traits() queue.Traits {
+	return queue.Traits{Name: "pprof " + string(d), Local: true}
 }
 
 // fileName sorts by time within an event. The random part keeps apart

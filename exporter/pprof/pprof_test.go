@@ -14,7 +14,7 @@ import (
 
 	"github.com/selfperf/selfperf/exporter"
 	"github.com/selfperf/selfperf/exporter/pprof"
-	"github.com/selfperf/selfperf/internal/batchtest"
+	"github.com/selfperf/selfperf/internal/test/batchtest"
 )
 
 func open(t *testing.T, dir string) exporter.Exporter {

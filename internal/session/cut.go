@@ -5,12 +5,12 @@ import (
 	"time"
 
 	"github.com/selfperf/selfperf/internal/aggregate"
-	"github.com/selfperf/selfperf/internal/budget"
 	"github.com/selfperf/selfperf/internal/engine"
+	"github.com/selfperf/selfperf/internal/engine/budget"
 	"github.com/selfperf/selfperf/internal/engine/goprof"
 	"github.com/selfperf/selfperf/internal/event"
 	"github.com/selfperf/selfperf/internal/model"
-	"github.com/selfperf/selfperf/internal/sys"
+	"github.com/selfperf/selfperf/internal/platform/clock"
 )
 
 // moment is one time on each clock.
@@ -20,7 +20,7 @@ type moment struct {
 	cpu       time.Duration // of the process
 }
 
-func now() moment { return moment{time.Now(), sys.Monotonic(), sys.ProcessCPU()} }
+func now() moment { return moment{time.Now(), clock.Monotonic(), clock.ProcessCPU()} }
 
 // cut is the counts of one event over one window, yet to be named.
 type cut struct {
@@ -70,7 +70,7 @@ func (s *Session) cutInterval() {
 const keepMappings = time.Minute
 
 func (s *Session) pruneMappings() {
-	oldest := sys.Monotonic()
+	oldest := clock.Monotonic()
 	if s.cfg.Recorder != nil {
 		oldest -= int64(s.cfg.Recorder.Window)
 	}

@@ -8,12 +8,13 @@ import (
 	"io"
 	"time"
 
-	"github.com/selfperf/selfperf/internal/budget"
 	"github.com/selfperf/selfperf/internal/engine"
+	"github.com/selfperf/selfperf/internal/engine/budget"
 	"github.com/selfperf/selfperf/internal/engine/sampler"
 	"github.com/selfperf/selfperf/internal/goruntime"
-	"github.com/selfperf/selfperf/internal/host"
-	"github.com/selfperf/selfperf/internal/sys"
+	"github.com/selfperf/selfperf/internal/platform/clock"
+	"github.com/selfperf/selfperf/internal/platform/host"
+	"github.com/selfperf/selfperf/internal/platform/memory"
 )
 
 // platform is the part of a session that only Linux on amd64 and arm64 has.
@@ -21,7 +22,7 @@ type platform struct {
 	rights    *host.Rights
 	layout    *goruntime.Layout
 	layoutErr error
-	memory    *sys.Memory
+	memory    *memory.Reader
 	env       *sampler.Env // made for the first stream that needs it
 
 	kernelNames []engine.Gap // why kernel frames have none
@@ -31,7 +32,7 @@ type platform struct {
 func (p *platform) open(cfg Config) io.ReaderAt {
 	p.checkRights(cfg)
 	p.layout, p.layoutErr = goruntime.Load()
-	p.memory, _ = sys.OpenMemory(p.rights.Safe.ProcessVMReadv == nil) // mappings count what they cannot read
+	p.memory, _ = memory.Open(p.rights.Safe.ProcessVMReadv == nil) // mappings count what they cannot read
 	return p.reader()
 }
 
@@ -115,4 +116,4 @@ func (p *platform) close() {
 }
 
 // measure adds the CPU time of f to the session's cost.
-func (s *Session) measure(f func()) { s.cost.Add(int64(sys.CPUTimeOf(f))) }
+func (s *Session) measure(f func()) { s.cost.Add(int64(clock.CPUTimeOf(f))) }

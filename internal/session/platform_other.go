@@ -8,8 +8,8 @@ import (
 	"runtime"
 	"time"
 
-	"github.com/selfperf/selfperf/internal/budget"
 	"github.com/selfperf/selfperf/internal/engine"
+	"github.com/selfperf/selfperf/internal/engine/budget"
 	"github.com/selfperf/selfperf/internal/goruntime"
 )
 

@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"github.com/selfperf/selfperf/internal/event"
-	"github.com/selfperf/selfperf/internal/sys"
+	"github.com/selfperf/selfperf/internal/platform/clock"
 )
 
 // read is the reader's work. It returns when it is next due.
@@ -21,7 +21,7 @@ func (s *Session) read() time.Duration {
 
 func (s *Session) pollAll() time.Duration {
 	s.tendHelpers()
-	began, wait := sys.Monotonic(), s.pollThreads()
+	began, wait := clock.Monotonic(), s.pollThreads()
 	for src := range s.all {
 		s.use(src, func() { wait = min(wait, src.stream.Poll()) })
 	}

@@ -4,12 +4,12 @@ import (
 	"errors"
 	"time"
 
-	"github.com/selfperf/selfperf/internal/budget"
 	"github.com/selfperf/selfperf/internal/engine"
+	"github.com/selfperf/selfperf/internal/engine/budget"
 	"github.com/selfperf/selfperf/internal/event"
 	"github.com/selfperf/selfperf/internal/model"
+	"github.com/selfperf/selfperf/internal/platform/clock"
 	"github.com/selfperf/selfperf/internal/sample"
-	"github.com/selfperf/selfperf/internal/sys"
 )
 
 // RecorderConfig describes a flight recorder.
@@ -79,13 +79,13 @@ func (s *snapshot) Raw(raw *sample.Raw) {
 		s.source.Raw(raw)
 	}
 	// The reader waits for the mutex meanwhile, so its work is done here.
-	if sys.Monotonic()-s.polled >= int64(snapshotPoll) {
+	if clock.Monotonic()-s.polled >= int64(snapshotPoll) {
 		s.session.pollThreads()
 		for src := range s.session.all {
 			if src != s.leader {
 				s.session.use(src, func() { src.stream.Poll() })
 			}
 		}
-		s.polled = sys.Monotonic()
+		s.polled = clock.Monotonic()
 	}
 }

@@ -7,8 +7,8 @@ import (
 
 	"github.com/selfperf/selfperf/internal/engine"
 	"github.com/selfperf/selfperf/internal/event"
+	"github.com/selfperf/selfperf/internal/platform/clock"
 	"github.com/selfperf/selfperf/internal/sample"
-	"github.com/selfperf/selfperf/internal/sys"
 )
 
 // slowRecorder counts its polls, and takes its time over a snapshot of five samples.
@@ -22,7 +22,7 @@ func (*slowRecorder) Info() engine.Info     { return engine.Info{Period: 1} }
 func (*slowRecorder) Snapshot(_ int64, sink engine.Sink) {
 	for range 5 {
 		time.Sleep(2 * snapshotPoll)
-		sink.Raw(&sample.Raw{Meta: sample.Meta{Time: sys.Monotonic(), Count: 1, Value: 1}})
+		sink.Raw(&sample.Raw{Meta: sample.Meta{Time: clock.Monotonic(), Count: 1, Value: 1}})
 	}
 }
 

@@ -8,11 +8,11 @@ import (
 	"time"
 
 	"github.com/selfperf/selfperf/internal/aggregate"
-	"github.com/selfperf/selfperf/internal/capture"
+	"github.com/selfperf/selfperf/internal/code/mapping"
+	"github.com/selfperf/selfperf/internal/code/symbol/native"
 	"github.com/selfperf/selfperf/internal/engine"
 	"github.com/selfperf/selfperf/internal/event"
-	"github.com/selfperf/selfperf/internal/mapping"
-	"github.com/selfperf/selfperf/internal/symbol/native"
+	"github.com/selfperf/selfperf/internal/request/capture"
 )
 
 // Report is the state of a session.

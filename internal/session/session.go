@@ -19,16 +19,16 @@ import (
 
 	"go.opentelemetry.io/otel/sdk/resource"
 
-	"github.com/selfperf/selfperf/internal/capture"
+	"github.com/selfperf/selfperf/internal/code/mapping"
+	"github.com/selfperf/selfperf/internal/code/symbol"
+	"github.com/selfperf/selfperf/internal/code/symbol/native"
 	"github.com/selfperf/selfperf/internal/engine"
 	"github.com/selfperf/selfperf/internal/engine/goprof"
 	"github.com/selfperf/selfperf/internal/event"
-	"github.com/selfperf/selfperf/internal/mapping"
 	"github.com/selfperf/selfperf/internal/model"
-	"github.com/selfperf/selfperf/internal/poller"
-	"github.com/selfperf/selfperf/internal/symbol"
-	"github.com/selfperf/selfperf/internal/symbol/native"
-	"github.com/selfperf/selfperf/internal/sys"
+	"github.com/selfperf/selfperf/internal/platform/clock"
+	"github.com/selfperf/selfperf/internal/platform/poller"
+	"github.com/selfperf/selfperf/internal/request/capture"
 )
 
 // Config is the checked settings of a profiler.
@@ -189,7 +189,7 @@ func (s *Session) Stop(ctx context.Context) {
 	defer s.names.Exempt()()
 	s.settle(s.ended.monotonic)
 	s.containUnlocked("the last profiles", func() { s.measure(func() { s.publish(last) }) })
-	s.locked(func() { s.ended.cpu = sys.ProcessCPU() }) // which that cost is a share of
+	s.locked(func() { s.ended.cpu = clock.ProcessCPU() }) // which that cost is a share of
 	s.free()
 }
 

@@ -3,10 +3,10 @@ package session
 import (
 	"time"
 
-	"github.com/selfperf/selfperf/internal/capture"
 	"github.com/selfperf/selfperf/internal/engine/wall"
 	"github.com/selfperf/selfperf/internal/model"
-	"github.com/selfperf/selfperf/internal/sys"
+	"github.com/selfperf/selfperf/internal/platform/clock"
+	"github.com/selfperf/selfperf/internal/request/capture"
 )
 
 // noteSlow follows a poll of all streams that began at the given time. It hands
@@ -42,7 +42,7 @@ func (s *Session) publishSlow() {
 // SlowRequests returns the latest captures, newest first. If a slow request has
 // only just ended, it waits for its last samples.
 func (s *Session) SlowRequests() []*capture.Capture {
-	asked := sys.Monotonic()
+	asked := clock.Monotonic()
 	if s.store.Waiting() != 0 {
 		time.Sleep(wall.Lag)
 	}

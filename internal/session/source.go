@@ -4,11 +4,11 @@ import (
 	"fmt"
 
 	"github.com/selfperf/selfperf/internal/aggregate"
-	"github.com/selfperf/selfperf/internal/budget"
-	"github.com/selfperf/selfperf/internal/capture"
 	"github.com/selfperf/selfperf/internal/engine"
+	"github.com/selfperf/selfperf/internal/engine/budget"
 	"github.com/selfperf/selfperf/internal/engine/goprof"
 	"github.com/selfperf/selfperf/internal/event"
+	"github.com/selfperf/selfperf/internal/request/capture"
 	"github.com/selfperf/selfperf/internal/sample"
 	"github.com/selfperf/selfperf/internal/stitch"
 )

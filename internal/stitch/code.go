@@ -3,8 +3,8 @@ package stitch
 import (
 	"runtime"
 
+	"github.com/selfperf/selfperf/internal/code/mapping"
 	"github.com/selfperf/selfperf/internal/goruntime"
-	"github.com/selfperf/selfperf/internal/mapping"
 	"github.com/selfperf/selfperf/unwind"
 )
 

@@ -10,19 +10,19 @@ import (
 	"testing"
 	"time"
 
-	"github.com/selfperf/selfperf/internal/e2e/load"
-	"github.com/selfperf/selfperf/internal/e2e/stacks/cload"
-	"github.com/selfperf/selfperf/internal/e2e/stacks/goload"
+	"github.com/selfperf/selfperf/internal/code/mapping"
 	"github.com/selfperf/selfperf/internal/engine"
 	"github.com/selfperf/selfperf/internal/engine/sampler"
 	"github.com/selfperf/selfperf/internal/event"
 	"github.com/selfperf/selfperf/internal/goruntime"
-	"github.com/selfperf/selfperf/internal/host"
-	"github.com/selfperf/selfperf/internal/mapping"
-	"github.com/selfperf/selfperf/internal/poller"
+	"github.com/selfperf/selfperf/internal/platform/host"
+	"github.com/selfperf/selfperf/internal/platform/memory"
+	"github.com/selfperf/selfperf/internal/platform/poller"
 	"github.com/selfperf/selfperf/internal/sample"
 	"github.com/selfperf/selfperf/internal/stitch"
-	"github.com/selfperf/selfperf/internal/sys"
+	"github.com/selfperf/selfperf/internal/test/e2e/load"
+	"github.com/selfperf/selfperf/internal/test/e2e/stacks/cload"
+	"github.com/selfperf/selfperf/internal/test/e2e/stacks/goload"
 )
 
 // TestMain prints a recording instead of testing, if asked to.
@@ -82,7 +82,7 @@ func (sink) Stack(*sample.Stack)   {}
 func (sink) Lost(_, _ int64)       {}
 
 func record() {
-	maps := mapping.New(mapping.Options{Memory: check(sys.OpenMemory(true))})
+	maps := mapping.New(mapping.Options{Memory: check(memory.Open(true))})
 	env := check(sampler.NewEnv(check(poller.New()), maps, check(goruntime.Load())))
 	recorder := stitch.NewRecorder(maps, check(check(elf.Open("/proc/self/exe")).Symbols()))
 	for _, l := range recordedLoads() {

@@ -14,9 +14,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/selfperf/selfperf/internal/code/mapping"
 	"github.com/selfperf/selfperf/internal/event"
 	"github.com/selfperf/selfperf/internal/goruntime"
-	"github.com/selfperf/selfperf/internal/mapping"
 	"github.com/selfperf/selfperf/internal/sample"
 	"github.com/selfperf/selfperf/unwind"
 )

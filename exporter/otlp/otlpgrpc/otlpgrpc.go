@@ -14,7 +14,7 @@ import (
 
 	"github.com/selfperf/selfperf/exporter"
 	"github.com/selfperf/selfperf/exporter/otlp"
-	"github.com/selfperf/selfperf/internal/otlpclient"
+	"github.com/selfperf/selfperf/internal/export/otlpclient"
 )
 
 func init() { otlpclient.LinkGRPC(newTransport) }

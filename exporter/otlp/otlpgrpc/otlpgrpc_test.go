@@ -18,8 +18,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/selfperf/selfperf/exporter/otlp"
-	"github.com/selfperf/selfperf/internal/batchtest"
-	"github.com/selfperf/selfperf/internal/delivery"
+	"github.com/selfperf/selfperf/internal/export/queue"
+	"github.com/selfperf/selfperf/internal/test/batchtest"
 )
 
 // serve answers the nth call with f.
@@ -45,7 +45,7 @@ func serve(t *testing.T, f func(ctx context.Context, n int64) (string, error)) (
 	return "http://" + l.Addr().String(), server, &calls
 }
 
-func flush(t *testing.T, url string, timeout time.Duration) (delivery.Stats, error) {
+func flush(t *testing.T, url string, timeout time.Duration) (queue.Stats, error) {
 	for _, entry := range os.Environ() {
 		if name, _, _ := strings.Cut(entry, "="); strings.HasPrefix(name, "OTEL_") {
 			t.Setenv(name, "")
@@ -55,7 +55,7 @@ func flush(t *testing.T, url string, timeout time.Duration) (delivery.Stats, err
 	if err != nil {
 		t.Fatal(err)
 	}
-	d := delivery.New(delivery.Config{}, e)
+	d := queue.New(queue.Config{}, e)
 	d.Send(batchtest.Model(batchtest.Busy(1, 2)))
 	err = d.Close(context.Background())
 	return d.Stats()[0], err

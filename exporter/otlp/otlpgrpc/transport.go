@@ -14,9 +14,9 @@ import (
 	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 
-	"github.com/selfperf/selfperf/internal/otlpclient"
-	"github.com/selfperf/selfperf/internal/otlpenc"
-	"github.com/selfperf/selfperf/internal/otlpenv"
+	"github.com/selfperf/selfperf/internal/export/otlpclient"
+	"github.com/selfperf/selfperf/internal/export/otlpenc"
+	"github.com/selfperf/selfperf/internal/export/otlpenv"
 )
 
 const method = "/opentelemetry.proto.collector.profiles.v1development.ProfilesService/Export"

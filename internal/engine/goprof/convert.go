@@ -10,8 +10,8 @@ import (
 
 	"github.com/google/pprof/profile"
 
+	"github.com/selfperf/selfperf/internal/code/symbol/golang"
 	"github.com/selfperf/selfperf/internal/sample"
-	"github.com/selfperf/selfperf/internal/symbol/golang"
 )
 
 // idle is the answer to Poll: these streams work only when they are flushed.

@@ -10,8 +10,8 @@ import (
 	"github.com/google/pprof/profile"
 
 	"github.com/selfperf/selfperf/internal/engine"
+	"github.com/selfperf/selfperf/internal/platform/clock"
 	"github.com/selfperf/selfperf/internal/sample"
-	"github.com/selfperf/selfperf/internal/sys"
 )
 
 const (
@@ -53,7 +53,7 @@ func (o *output) bytes() []byte {
 // OpenCPU starts to sample CPU time, 100 times a second. It fails if the program
 // is using the runtime's CPU profiler itself.
 func OpenCPU(sink engine.Sink) (engine.Stream, error) {
-	s := &cpuStream{sink: sink, clock: int64(sys.ProcessCPU())}
+	s := &cpuStream{sink: sink, clock: int64(clock.ProcessCPU())}
 	if err := s.start(); err != nil {
 		return nil, err
 	}
@@ -90,7 +90,7 @@ func (s *cpuStream) Flush() {
 	if s.sink == nil {
 		return
 	}
-	data, clock := s.stop(), int64(sys.ProcessCPU())
+	data, clock := s.stop(), int64(clock.ProcessCPU())
 	s.problem = s.start()
 	s.deliver(data, clock)
 }
@@ -100,7 +100,7 @@ func (s *cpuStream) Close() {
 		return
 	}
 	data := s.stop()
-	s.deliver(data, int64(sys.ProcessCPU()))
+	s.deliver(data, int64(clock.ProcessCPU()))
 	s.sink = nil
 }
 

@@ -10,14 +10,14 @@ import (
 	"time"
 
 	"github.com/selfperf/selfperf/internal/model"
-	"github.com/selfperf/selfperf/internal/sys"
-	"github.com/selfperf/selfperf/internal/testenv"
+	"github.com/selfperf/selfperf/internal/platform/clock"
+	"github.com/selfperf/selfperf/internal/test/testenv"
 )
 
 //go:noinline
 func spin(d time.Duration) {
 	x := 0
-	for end := sys.ProcessCPU() + d; sys.ProcessCPU() < end; {
+	for end := clock.ProcessCPU() + d; clock.ProcessCPU() < end; {
 		for i := range 1_000_000 {
 			x += i ^ x
 		}
@@ -30,13 +30,13 @@ func TestCPUTotalsAndTags(t *testing.T) {
 }
 
 func measureTotalsAndTags(t *testing.T, m *testenv.Measurement) {
-	start := sys.ProcessCPU()
+	start := clock.ProcessCPU()
 	stream, sink := open(t, "cpu", 0)
 	var total, tagged, least int64
 	for tenant, end := range []func(){stream.Flush, stream.Close} {
 		tag := model.Tag{Key: "tenant", Value: "ab"[tenant : tenant+1]}
 		pprof.Do(t.Context(), pprof.Labels(tag.Key, tag.Value), func(context.Context) { spin(time.Second) })
-		least = int64(sys.ProcessCPU() - start)
+		least = int64(clock.ProcessCPU() - start)
 		r := sink.cut(end)
 		if all, own := r.under("spin"), r.under("spin", tag); all != own || own.value != own.count*cpuPeriod {
 			t.Errorf("spin has %+v, of which %+v under %v", all, own, tag)
@@ -45,7 +45,7 @@ func measureTotalsAndTags(t *testing.T, m *testenv.Measurement) {
 	}
 	// [unsampled] keeps the total from falling short by more than 1%. It can be over
 	// by one period for each thread that ran, in each interval: 3% is six periods.
-	used := int64(sys.ProcessCPU() - start)
+	used := int64(clock.ProcessCPU() - start)
 	if total < least*97/100 || total > used*103/100 {
 		m.Errorf("the profiles have %d ns, the clock %d", total, used)
 	}

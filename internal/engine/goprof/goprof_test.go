@@ -6,10 +6,10 @@ import (
 	"testing"
 
 	"github.com/selfperf/selfperf/internal/aggregate"
+	"github.com/selfperf/selfperf/internal/code/symbol"
 	"github.com/selfperf/selfperf/internal/engine"
 	"github.com/selfperf/selfperf/internal/model"
 	"github.com/selfperf/selfperf/internal/sample"
-	"github.com/selfperf/selfperf/internal/symbol"
 )
 
 // sink makes profiles, as the profiler does.

@@ -3,7 +3,7 @@ package goprof
 import (
 	"golang.org/x/sys/unix"
 
-	"github.com/selfperf/selfperf/internal/sys"
+	"github.com/selfperf/selfperf/internal/platform/clock"
 )
 
 // stopProcessTimer stops the process-wide timer that the runtime sets beside those of
@@ -12,7 +12,7 @@ import (
 //
 // Where threads cannot have timers, it samples them all, and stays.
 func stopProcessTimer() {
-	if timer, err := sys.NewThreadTimer(unix.Getpid(), unix.SIGPROF, 0); err == nil {
+	if timer, err := clock.NewThreadTimer(unix.Getpid(), unix.SIGPROF, 0); err == nil {
 		_ = timer.Delete()
 		_, _ = unix.Setitimer(unix.ItimerProf, unix.Itimerval{}) // it fails only for bad arguments
 	}

@@ -11,7 +11,7 @@ import (
 
 	"github.com/selfperf/selfperf/internal/event"
 	"github.com/selfperf/selfperf/internal/goruntime"
-	"github.com/selfperf/selfperf/internal/perf"
+	"github.com/selfperf/selfperf/internal/platform/perf"
 	"github.com/selfperf/selfperf/internal/sample"
 )
 

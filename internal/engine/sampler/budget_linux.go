@@ -9,9 +9,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/selfperf/selfperf/internal/budget"
 	"github.com/selfperf/selfperf/internal/engine"
-	"github.com/selfperf/selfperf/internal/sys"
+	"github.com/selfperf/selfperf/internal/engine/budget"
+	"github.com/selfperf/selfperf/internal/platform/clock"
 )
 
 const (
@@ -54,7 +54,7 @@ type usage struct {
 
 func (g *governor) begin(share float64) {
 	g.purse = budget.NewPurse(share)
-	g.slowdown, g.at, g.cpu, g.switches = 1, sys.Monotonic(), sys.ProcessCPU(), processSwitches()
+	g.slowdown, g.at, g.cpu, g.switches = 1, clock.Monotonic(), clock.ProcessCPU(), processSwitches()
 	g.next = g.at + int64(firstBalance)
 }
 
@@ -106,7 +106,7 @@ func (s *Stream) balance() time.Duration {
 	if now < g.next {
 		return time.Duration(g.next - now)
 	}
-	elapsed, cpu, switches := time.Duration(now-g.at), sys.ProcessCPU(), processSwitches()
+	elapsed, cpu, switches := time.Duration(now-g.at), clock.ProcessCPU(), processSwitches()
 	allowed := budget.Allow(s.cfg.Budget.Share, cpu-g.cpu, elapsed)
 	// The reader's time includes waits for a processor and for tables to load, so it
 	// counts for no more than the samples.
@@ -144,7 +144,7 @@ func (s *Stream) move(t *thread, toPerf bool) {
 	s.disarm(t)
 	t.credit = rand.Int64N(s.period)
 	t.markClock()
-	t.movedAt = sys.Monotonic() // so all records of a thread that had no clock left are older
+	t.movedAt = clock.Monotonic() // so all records of a thread that had no clock left are older
 	if s.arm(t, toPerf, s.stride()); len(t.events) > 0 {
 		s.advance(t)
 	}

@@ -10,11 +10,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/selfperf/selfperf/internal/e2e/load"
 	"github.com/selfperf/selfperf/internal/engine"
 	"github.com/selfperf/selfperf/internal/event"
+	"github.com/selfperf/selfperf/internal/platform/clock"
 	"github.com/selfperf/selfperf/internal/sample"
-	"github.com/selfperf/selfperf/internal/sys"
+	"github.com/selfperf/selfperf/internal/test/e2e/load"
 )
 
 // The rate falls while some 60 samples of the dense start wait to be read. At the new stride
@@ -56,11 +56,11 @@ func TestMovingAnEndedThreadAddsNoTime(t *testing.T) {
 	tids, resume, ran := make(chan int), make(chan struct{}), make(chan time.Duration, 1)
 	go onMortalThread(func() {
 		load.For(60*time.Millisecond, load.Compute)
-		before, _ := sys.ThreadCPU(0)
+		before, _ := clock.ThreadCPU(0)
 		tids <- unix.Gettid()
 		<-resume
 		load.For(40*time.Millisecond, load.Compute)
-		after, _ := sys.ThreadCPU(0)
+		after, _ := clock.ThreadCPU(0)
 		ran <- after - before
 	})
 	tid, value := <-tids, int64(0)
@@ -70,7 +70,7 @@ func TestMovingAnEndedThreadAddsNoTime(t *testing.T) {
 		}
 	}}, 0)
 	close(resume)
-	for alive := true; alive; _, alive = sys.ThreadCPU(tid) {
+	for alive := true; alive; _, alive = clock.ThreadCPU(tid) {
 		time.Sleep(time.Millisecond)
 	}
 	r.pace(2)

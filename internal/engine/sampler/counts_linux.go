@@ -7,7 +7,7 @@ import (
 
 	"github.com/selfperf/selfperf/internal/engine"
 	"github.com/selfperf/selfperf/internal/event"
-	"github.com/selfperf/selfperf/internal/sys"
+	"github.com/selfperf/selfperf/internal/platform/clock"
 )
 
 // counts is what perf events have counted.
@@ -82,7 +82,7 @@ func (s *Stream) count(t *thread) counts {
 		_, c.value = t.scaler.at(c)
 	case kind == event.OffCPU && t.from != 0:
 		// An event's time runs only while its thread is on a CPU.
-		c.value = float64(max(0, cmp.Or(t.until, sys.Monotonic())-t.from-int64(c.enabled)))
+		c.value = float64(max(0, cmp.Or(t.until, clock.Monotonic())-t.from-int64(c.enabled)))
 	}
 	return c
 }

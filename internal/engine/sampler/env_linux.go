@@ -11,13 +11,13 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/selfperf/selfperf/internal/code/mapping"
 	"github.com/selfperf/selfperf/internal/goruntime"
-	"github.com/selfperf/selfperf/internal/host"
-	"github.com/selfperf/selfperf/internal/mapping"
-	"github.com/selfperf/selfperf/internal/perf"
-	"github.com/selfperf/selfperf/internal/poller"
-	"github.com/selfperf/selfperf/internal/sys"
-	"github.com/selfperf/selfperf/internal/threads"
+	"github.com/selfperf/selfperf/internal/platform/clock"
+	"github.com/selfperf/selfperf/internal/platform/host"
+	"github.com/selfperf/selfperf/internal/platform/perf"
+	"github.com/selfperf/selfperf/internal/platform/poller"
+	"github.com/selfperf/selfperf/internal/platform/threads"
 )
 
 // Env is what the streams of one profiler share. Calls of its methods and of
@@ -62,7 +62,7 @@ func NewEnv(p *poller.Poller, maps *mapping.Table, layout *goruntime.Layout) (*E
 }
 
 // Poll acts on threads that have come and gone. Call it before the streams' own.
-func (e *Env) Poll() time.Duration { return e.threads.Poll(sys.Monotonic()) }
+func (e *Env) Poll() time.Duration { return e.threads.Poll(clock.Monotonic()) }
 
 // ThreadName returns the name of a thread, or "".
 func (e *Env) ThreadName(tid int32) string { return e.threads.Name(tid) }

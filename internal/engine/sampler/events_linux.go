@@ -10,10 +10,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/selfperf/selfperf/internal/engine/probe/signal"
 	"github.com/selfperf/selfperf/internal/event"
-	"github.com/selfperf/selfperf/internal/perf"
-	"github.com/selfperf/selfperf/internal/probe/signal"
-	"github.com/selfperf/selfperf/internal/sys"
+	"github.com/selfperf/selfperf/internal/platform/clock"
+	"github.com/selfperf/selfperf/internal/platform/perf"
 )
 
 func (s *Stream) startEvents(t *thread, first int64) error {
@@ -33,7 +33,7 @@ func (s *Stream) startEvents(t *thread, first int64) error {
 		s.closeEvents(t)
 		return err
 	}
-	t.from = sys.Monotonic()
+	t.from = clock.Monotonic()
 	if s.lendsEvents() {
 		t.watched = s.env.threads.WatchThrough(t.tid, t.events[0], &s.layout) == nil
 	} else {

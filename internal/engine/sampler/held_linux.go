@@ -6,7 +6,7 @@ import (
 	"cmp"
 
 	"github.com/selfperf/selfperf/internal/event"
-	"github.com/selfperf/selfperf/internal/perf"
+	"github.com/selfperf/selfperf/internal/platform/perf"
 	"github.com/selfperf/selfperf/internal/sample"
 	"github.com/selfperf/selfperf/internal/stitch"
 )

@@ -12,12 +12,12 @@ import (
 	"time"
 
 	"github.com/selfperf/selfperf/internal/aggregate"
-	"github.com/selfperf/selfperf/internal/e2e/load"
 	"github.com/selfperf/selfperf/internal/engine"
 	"github.com/selfperf/selfperf/internal/event"
+	"github.com/selfperf/selfperf/internal/platform/clock"
 	"github.com/selfperf/selfperf/internal/sample"
 	"github.com/selfperf/selfperf/internal/stitch"
-	"github.com/selfperf/selfperf/internal/sys"
+	"github.com/selfperf/selfperf/internal/test/e2e/load"
 )
 
 // paths are the ways from a buffer to the sink.
@@ -90,7 +90,7 @@ func BenchmarkRingToAggregate(b *testing.B) {
 			var rates, allocs []float64
 			var cpu time.Duration
 			read := r.read
-			timedRead := func() { cpu = sys.CPUTimeOf(read) }
+			timedRead := func() { cpu = clock.CPUTimeOf(read) }
 			for b.Loop() {
 				r.produce(b, batch)
 				first := sink.samples

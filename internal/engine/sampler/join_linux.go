@@ -8,12 +8,12 @@ import (
 	"slices"
 	"time"
 
+	"github.com/selfperf/selfperf/internal/engine/probe/signal"
 	"github.com/selfperf/selfperf/internal/event"
-	"github.com/selfperf/selfperf/internal/perf"
-	"github.com/selfperf/selfperf/internal/probe/signal"
+	"github.com/selfperf/selfperf/internal/platform/clock"
+	"github.com/selfperf/selfperf/internal/platform/perf"
 	"github.com/selfperf/selfperf/internal/sample"
 	"github.com/selfperf/selfperf/internal/stitch"
-	"github.com/selfperf/selfperf/internal/sys"
 )
 
 // A sample of the perf engine has two halves. The kernel writes its record and
@@ -38,7 +38,7 @@ func (s *Stream) fromHandler(records []*signal.Record, whole bool) {
 		s.doubts = 2
 	}
 	if dropped > 0 {
-		s.droppedAt = sys.Monotonic()
+		s.droppedAt = clock.Monotonic()
 	}
 	slices.SortFunc(records, func(a, b *signal.Record) int { return cmp.Compare(a.Time(), b.Time()) })
 	for _, r := range records {
@@ -104,7 +104,7 @@ func (s *Stream) readRest(t *thread) {
 func (s *Stream) readRing(t *thread, until int64, next *signal.Record) {
 	scratch, rec, broken := s.env.scratchBuffer(), &s.record, t.ring.Broken()
 	if t.ring.Size()-t.ring.Used() < s.recordBytes() {
-		t.held.fullAt = sys.Monotonic()
+		t.held.fullAt = clock.Monotonic()
 	}
 	for left := t.ring.Used(); left > 0; {
 		bytes := t.ring.Peek(scratch)

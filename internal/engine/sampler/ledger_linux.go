@@ -4,8 +4,8 @@ package sampler
 
 import (
 	"github.com/selfperf/selfperf/internal/event"
+	"github.com/selfperf/selfperf/internal/platform/clock"
 	"github.com/selfperf/selfperf/internal/sample"
-	"github.com/selfperf/selfperf/internal/sys"
 )
 
 // ledger compares the samples of a stream with the event's true total, and reports
@@ -17,9 +17,9 @@ type ledger struct {
 	lost    int64 // what the samples lost since the last flush may have stood for
 }
 
-func (l *ledger) begin(clock bool) {
-	if clock {
-		l.start = int64(sys.ProcessCPU())
+func (l *ledger) begin(ofCPU bool) {
+	if ofCPU {
+		l.start = int64(clock.ProcessCPU())
 	}
 }
 
@@ -48,7 +48,7 @@ func (s *Stream) lostCPU(count int64) int64 {
 func (s *Stream) trueTotal() int64 {
 	switch {
 	case s.clock:
-		return int64(sys.ProcessCPU()) - s.ledger.start
+		return int64(clock.ProcessCPU()) - s.ledger.start
 	case s.isCounted():
 		all := s.ledger.retired
 		for _, t := range s.perfed {

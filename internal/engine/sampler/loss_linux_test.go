@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/selfperf/selfperf/internal/e2e/load"
 	"github.com/selfperf/selfperf/internal/engine"
+	"github.com/selfperf/selfperf/internal/test/e2e/load"
 )
 
 const eachFault = "page-faults/period=1,call-graph=fp/"

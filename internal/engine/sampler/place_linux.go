@@ -6,8 +6,8 @@ import (
 	"math"
 	"time"
 
-	"github.com/selfperf/selfperf/internal/budget"
-	"github.com/selfperf/selfperf/internal/sys"
+	"github.com/selfperf/selfperf/internal/engine/budget"
+	"github.com/selfperf/selfperf/internal/platform/clock"
 )
 
 // place moves threads between perf events and timers, given what those may cost in a
@@ -87,7 +87,7 @@ func (s *Stream) candidates(count bool, all, elapsed time.Duration) (threads []b
 // newSwitches returns how often a thread has switched since that was last read. If that
 // was long ago, the thread seems too dear for one stretch.
 func (s *Stream) newSwitches(t *thread) time.Duration {
-	clock, _ := sys.ThreadCPU(int(t.tid)) // far cheaper to read than the count
+	clock, _ := clock.ThreadCPU(int(t.tid)) // far cheaper to read than the count
 	if clock == t.usage.countedAt {
 		return 0
 	}

@@ -11,12 +11,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/selfperf/selfperf/internal/budget"
 	"github.com/selfperf/selfperf/internal/engine"
+	"github.com/selfperf/selfperf/internal/engine/budget"
 	"github.com/selfperf/selfperf/internal/event"
 	"github.com/selfperf/selfperf/internal/goruntime"
-	"github.com/selfperf/selfperf/internal/host"
-	"github.com/selfperf/selfperf/internal/perf"
+	"github.com/selfperf/selfperf/internal/platform/host"
+	"github.com/selfperf/selfperf/internal/platform/perf"
 )
 
 // Config says what a stream samples.

@@ -5,10 +5,10 @@ package sampler
 import (
 	"os"
 
+	"github.com/selfperf/selfperf/internal/engine/probe/bpf"
+	"github.com/selfperf/selfperf/internal/engine/probe/signal"
 	"github.com/selfperf/selfperf/internal/event"
-	"github.com/selfperf/selfperf/internal/perf"
-	"github.com/selfperf/selfperf/internal/probe/bpf"
-	"github.com/selfperf/selfperf/internal/probe/signal"
+	"github.com/selfperf/selfperf/internal/platform/perf"
 )
 
 func (s *Stream) openProbe() error {

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/selfperf/selfperf/internal/engine"
-	"github.com/selfperf/selfperf/internal/host"
-	"github.com/selfperf/selfperf/internal/testenv"
+	"github.com/selfperf/selfperf/internal/platform/host"
+	"github.com/selfperf/selfperf/internal/test/testenv"
 )
 
 // wakeups runs a reader beside a load, and returns how often it woke beyond ten times a

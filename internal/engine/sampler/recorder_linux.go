@@ -9,10 +9,10 @@ import (
 	"time"
 
 	"github.com/selfperf/selfperf/internal/engine"
-	"github.com/selfperf/selfperf/internal/perf"
-	"github.com/selfperf/selfperf/internal/probe/signal"
+	"github.com/selfperf/selfperf/internal/engine/probe/signal"
+	"github.com/selfperf/selfperf/internal/platform/clock"
+	"github.com/selfperf/selfperf/internal/platform/perf"
 	"github.com/selfperf/selfperf/internal/sample"
-	"github.com/selfperf/selfperf/internal/sys"
 )
 
 // A flight recorder is a stream whose buffers overwrite themselves. Its memory is
@@ -93,7 +93,7 @@ func (s *Stream) reapRecorder() {
 // tendRecorder reads no sample. It looks at the mappings if nothing reports them,
 // since a library may be gone by the time of a snapshot.
 func (s *Stream) tendRecorder() time.Duration {
-	now := sys.Monotonic()
+	now := clock.Monotonic()
 	s.reapRecorder()
 	if s.env.threads.AllWatched() {
 		return calmPoll

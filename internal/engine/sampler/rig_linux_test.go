@@ -9,14 +9,14 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/selfperf/selfperf/internal/code/mapping"
 	"github.com/selfperf/selfperf/internal/engine"
 	"github.com/selfperf/selfperf/internal/event"
 	"github.com/selfperf/selfperf/internal/goruntime"
-	"github.com/selfperf/selfperf/internal/host"
-	"github.com/selfperf/selfperf/internal/mapping"
-	"github.com/selfperf/selfperf/internal/poller"
+	"github.com/selfperf/selfperf/internal/platform/host"
+	"github.com/selfperf/selfperf/internal/platform/poller"
 	"github.com/selfperf/selfperf/internal/sample"
-	"github.com/selfperf/selfperf/internal/testenv"
+	"github.com/selfperf/selfperf/internal/test/testenv"
 )
 
 // rig is a stream on the real kernel that only its test reads. The test keeps one thread.

@@ -9,12 +9,12 @@ import (
 	"time"
 
 	"github.com/selfperf/selfperf/internal/engine"
+	"github.com/selfperf/selfperf/internal/engine/probe/bpf"
+	"github.com/selfperf/selfperf/internal/engine/probe/signal"
 	"github.com/selfperf/selfperf/internal/event"
-	"github.com/selfperf/selfperf/internal/perf"
-	"github.com/selfperf/selfperf/internal/probe/bpf"
-	"github.com/selfperf/selfperf/internal/probe/signal"
+	"github.com/selfperf/selfperf/internal/platform/clock"
+	"github.com/selfperf/selfperf/internal/platform/perf"
 	"github.com/selfperf/selfperf/internal/sample"
-	"github.com/selfperf/selfperf/internal/sys"
 )
 
 // Stream samples one event on all threads. It implements [engine.Recorder].
@@ -103,7 +103,7 @@ func (s *Stream) Poll() time.Duration {
 // read hands the sink all that the buffers hold.
 func (s *Stream) read() {
 	s.round++
-	s.readAt = sys.Monotonic()
+	s.readAt = clock.Monotonic()
 	if s.program != nil {
 		s.drainProgram()
 	}
@@ -119,7 +119,7 @@ func (s *Stream) read() {
 		s.slowDown(t)
 	}
 	s.reap()
-	s.governor.reading += time.Duration(sys.Monotonic() - s.readAt)
+	s.governor.reading += time.Duration(clock.Monotonic() - s.readAt)
 }
 
 // Flush implements [engine.Stream].

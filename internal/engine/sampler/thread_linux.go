@@ -12,8 +12,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/selfperf/selfperf/internal/event"
-	"github.com/selfperf/selfperf/internal/perf"
-	"github.com/selfperf/selfperf/internal/sys"
+	"github.com/selfperf/selfperf/internal/platform/clock"
+	"github.com/selfperf/selfperf/internal/platform/perf"
 )
 
 // thread is what samples one thread for one stream.
@@ -28,7 +28,7 @@ type thread struct {
 	// Its events count between these times. Each is 0 until it has come.
 	from, until int64
 
-	timer    sys.Timer
+	timer    clock.Timer
 	hasTimer bool
 
 	account
@@ -52,14 +52,14 @@ func (s *Stream) Started(tid int32, isNew bool) {
 }
 
 func (t *thread) markClock() {
-	used, _ := sys.ThreadCPU(int(t.tid)) // 0 for a thread that has ended
+	used, _ := clock.ThreadCPU(int(t.tid)) // 0 for a thread that has ended
 	t.cpuMark, t.systemMark, t.covered = int64(used), -1, 0
 }
 
 // Exited implements threads.Listener.
 func (s *Stream) Exited(tid int32) {
 	if t := s.threads[tid]; t != nil {
-		s.gone, t.until = append(s.gone, t), sys.Monotonic()
+		s.gone, t.until = append(s.gone, t), clock.Monotonic()
 	}
 }
 
@@ -130,7 +130,7 @@ func (s *Stream) arm(t *thread, perfWanted bool, first int64) {
 		return
 	}
 	if err := s.startTimer(t); err != nil {
-		if _, alive := sys.ThreadCPU(int(t.tid)); alive {
+		if _, alive := clock.ThreadCPU(int(t.tid)); alive {
 			s.trouble("samples of some threads", err)
 		}
 	}
@@ -142,7 +142,7 @@ func (s *Stream) silence(t *thread) {
 	for _, e := range t.events {
 		_ = e.Disable()
 	}
-	t.until = cmp.Or(t.until, sys.Monotonic())
+	t.until = cmp.Or(t.until, clock.Monotonic())
 }
 
 func (s *Stream) disarm(t *thread) {

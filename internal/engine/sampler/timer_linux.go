@@ -7,15 +7,15 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"github.com/selfperf/selfperf/internal/probe/signal"
-	"github.com/selfperf/selfperf/internal/sys"
+	"github.com/selfperf/selfperf/internal/engine/probe/signal"
+	"github.com/selfperf/selfperf/internal/platform/clock"
 )
 
 func (s *Stream) makeTimer(t *thread) (err error) {
 	if err := errors.Join(s.cfg.Rights.Safe.TimerCreate, s.openBuffer()); err != nil {
 		return err
 	}
-	t.timer, err = sys.NewThreadTimer(int(t.tid), signal.Number, uintptr(s.buffer.Cookie()))
+	t.timer, err = clock.NewThreadTimer(int(t.tid), signal.Number, uintptr(s.buffer.Cookie()))
 	t.hasTimer = err == nil
 	return err
 }

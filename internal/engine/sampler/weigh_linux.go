@@ -6,10 +6,10 @@ import (
 	"math"
 	"time"
 
+	"github.com/selfperf/selfperf/internal/engine/probe/signal"
 	"github.com/selfperf/selfperf/internal/event"
-	"github.com/selfperf/selfperf/internal/probe/signal"
+	"github.com/selfperf/selfperf/internal/platform/clock"
 	"github.com/selfperf/selfperf/internal/sample"
-	"github.com/selfperf/selfperf/internal/sys"
 )
 
 // account turns what triggered a thread's samples into their values.
@@ -74,7 +74,7 @@ func (s *Stream) slowDown(t *thread) {
 		return
 	}
 	if t.events[0].SetPeriod(uint64(s.stride())) == nil {
-		t.denseUntil = sys.Monotonic()
+		t.denseUntil = clock.Monotonic()
 		s.advance(t)
 	}
 }
@@ -88,7 +88,7 @@ func (s *Stream) holdToClock(t *thread) {
 	if !s.clock || s.kernelTicks || t.usage.round != s.round {
 		return
 	}
-	if used, alive := sys.ThreadCPU(int(t.tid)); alive {
+	if used, alive := clock.ThreadCPU(int(t.tid)); alive {
 		lead := max(0, t.cpuMark+t.covered-int64(used))
 		t.credit, t.covered = t.credit-lead, t.covered-lead
 	}

@@ -4,8 +4,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/selfperf/selfperf/internal/platform/clock"
 	"github.com/selfperf/selfperf/internal/sample"
-	"github.com/selfperf/selfperf/internal/sys"
 )
 
 // call follows the thread of a goroutine that is in C or in a system call. The
@@ -20,7 +20,7 @@ type call struct {
 
 // ran says whether the thread has been on a CPU since the last look.
 func (c *call) ran() bool {
-	cpu, _ := sys.ThreadCPU(int(c.tid))
+	cpu, _ := clock.ThreadCPU(int(c.tid))
 	return cpu != c.cpu
 }
 
@@ -28,7 +28,7 @@ func (c *call) ran() bool {
 // native and kernel frames, and if it runs, this tick waits for a CPU sample.
 func (s *scanner) followCall(g uint64, sl *slot) {
 	st, c := sl.stay, &sl.stay.call
-	cpu, _ := sys.ThreadCPU(int(c.tid))
+	cpu, _ := clock.ThreadCPU(int(c.tid))
 	first := c.cpu == 0
 	if c.tid == 0 || (cpu == c.cpu && !c.unsettled) {
 		c.cpu = cpu

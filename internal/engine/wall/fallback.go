@@ -6,12 +6,12 @@ import (
 	"strings"
 	"time"
 
-	"github.com/selfperf/selfperf/internal/capture"
 	"github.com/selfperf/selfperf/internal/engine"
 	"github.com/selfperf/selfperf/internal/engine/goprof"
-	"github.com/selfperf/selfperf/internal/labels"
+	"github.com/selfperf/selfperf/internal/platform/clock"
+	"github.com/selfperf/selfperf/internal/request/capture"
+	"github.com/selfperf/selfperf/internal/request/labels"
 	"github.com/selfperf/selfperf/internal/sample"
-	"github.com/selfperf/selfperf/internal/sys"
 )
 
 // minFallbackPeriod keeps rare the two pauses that each goroutine profile makes.
@@ -31,7 +31,7 @@ type fallback struct {
 }
 
 func openFallback(c Config, why error) (Stream, error) {
-	f := &fallback{Config: c, why: why, pace: pace{period: max(c.Event.Interval(), minFallbackPeriod)}, last: sys.Monotonic()}
+	f := &fallback{Config: c, why: why, pace: pace{period: max(c.Event.Interval(), minFallbackPeriod)}, last: clock.Monotonic()}
 	f.pace.next = f.last + int64(f.pace.period)
 	var err error
 	if f.profile, err = new(goprof.Profiles).Open("goroutine", 0, f); err != nil {
@@ -42,7 +42,7 @@ func openFallback(c Config, why error) (Stream, error) {
 
 // Poll implements [engine.Stream].
 func (f *fallback) Poll() time.Duration {
-	now := sys.Monotonic()
+	now := clock.Monotonic()
 	if f.WatchedOnly && !f.Store.Watching(now) {
 		f.dormant = true
 		return asleep
@@ -53,13 +53,13 @@ func (f *fallback) Poll() time.Duration {
 	if now >= f.pace.next {
 		f.scan(f.profile.Flush)
 	}
-	return max(time.Duration(f.pace.next-sys.Monotonic()), 0)
+	return max(time.Duration(f.pace.next-clock.Monotonic()), 0)
 }
 
 func (f *fallback) scan(take func()) {
-	f.now = sys.Monotonic()
+	f.now = clock.Monotonic()
 	take()
-	f.pace.tick(f.now, time.Duration(f.now-f.last), time.Duration(sys.Monotonic()-f.now), 0)
+	f.pace.tick(f.now, time.Duration(f.now-f.last), time.Duration(clock.Monotonic()-f.now), 0)
 	f.last = f.now
 }
 
@@ -124,7 +124,7 @@ func stateOfFrames(frames []sample.Frame) stateName {
 
 // Flush implements [engine.Stream].
 func (f *fallback) Flush() {
-	if !f.dormant && sys.Monotonic()-f.last > int64(f.pace.period)/4 {
+	if !f.dormant && clock.Monotonic()-f.last > int64(f.pace.period)/4 {
 		f.scan(f.profile.Flush)
 	}
 	f.pace.flush()

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/selfperf/selfperf/internal/sys"
+	"github.com/selfperf/selfperf/internal/platform/clock"
 )
 
 const (
@@ -42,8 +42,8 @@ func (f *focus) choose(now int64, scans *pace) {
 
 // lookCloser is one tick of the goroutines in focus.
 func (s *scanner) lookCloser() {
-	s.now = sys.Monotonic()
-	cost := sys.CPUTimeOf(func() {
+	s.now = clock.Monotonic()
+	cost := clock.CPUTimeOf(func() {
 		s.reader.threads.newTick()
 		for _, m := range s.focus.members {
 			s.attend(m.index)

@@ -4,7 +4,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/selfperf/selfperf/internal/symbol/kernel"
+	"github.com/selfperf/selfperf/internal/code/symbol/kernel"
 )
 
 const (

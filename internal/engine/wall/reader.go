@@ -4,9 +4,9 @@ import (
 	"encoding/binary"
 
 	"github.com/selfperf/selfperf/internal/goruntime"
+	"github.com/selfperf/selfperf/internal/platform/clock"
 	"github.com/selfperf/selfperf/internal/sample"
 	"github.com/selfperf/selfperf/internal/stitch"
-	"github.com/selfperf/selfperf/internal/sys"
 )
 
 // maxGoStack is how much of a goroutine's stack is read. The rest is [truncated].
@@ -123,7 +123,7 @@ func (r *reader) findLinks(p *goruntime.Parked) []sample.Link {
 }
 
 func (r *reader) unwind(pc, sp uint64) []sample.Frame {
-	r.raw.Time, r.raw.Probed, r.raw.HasRegs = sys.Monotonic(), true, true
+	r.raw.Time, r.raw.Probed, r.raw.HasRegs = clock.Monotonic(), true, true
 	r.raw.Regs.PC, r.raw.Regs.R[stitch.Arch().SP()] = pc, sp
 	r.stitcher.Stitch(&r.raw, &r.out)
 	return r.out.Frames

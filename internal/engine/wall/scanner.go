@@ -5,9 +5,9 @@ import (
 
 	"github.com/selfperf/selfperf/internal/engine"
 	"github.com/selfperf/selfperf/internal/goruntime"
-	"github.com/selfperf/selfperf/internal/labels"
+	"github.com/selfperf/selfperf/internal/platform/clock"
+	"github.com/selfperf/selfperf/internal/request/labels"
 	"github.com/selfperf/selfperf/internal/sample"
-	"github.com/selfperf/selfperf/internal/sys"
 )
 
 // engineName is what the stream that reads the runtime's list calls itself.
@@ -46,14 +46,14 @@ type slot struct {
 
 func newScanner(c Config, goroutines *goruntime.Goroutines) *scanner {
 	s := &scanner{Config: c, goroutines: goroutines, reader: newReader(c, goroutines), pace: pace{period: c.Event.Interval()}}
-	s.focus.pace.period, s.last = s.pace.period, sys.Monotonic()
+	s.focus.pace.period, s.last = s.pace.period, clock.Monotonic()
 	s.pace.next = s.last + int64(c.Event.Interval())
 	return s
 }
 
 // Poll implements [engine.Stream].
 func (s *scanner) Poll() time.Duration {
-	now := sys.Monotonic()
+	now := clock.Monotonic()
 	if s.WatchedOnly && !s.Store.Watching(now) {
 		s.onCPU.resolve(now, s.Sink)
 		s.dormant, s.focus.members = true, nil
@@ -74,7 +74,7 @@ func (s *scanner) Poll() time.Duration {
 	if len(s.focus.members) > 0 {
 		next = min(next, s.focus.pace.next)
 	}
-	wait := time.Duration(next - sys.Monotonic())
+	wait := time.Duration(next - clock.Monotonic())
 	if s.onCPU.waiting() {
 		wait = min(wait, Lag)
 	}
@@ -83,11 +83,11 @@ func (s *scanner) Poll() time.Duration {
 
 // scan is one tick of all goroutines.
 func (s *scanner) scan() {
-	s.now = sys.Monotonic()
+	s.now = clock.Monotonic()
 	s.tick++
-	glancing := sys.CPUTimeOf(s.glance)
+	glancing := clock.CPUTimeOf(s.glance)
 	s.focus.members = s.focus.members[:0]
-	reading := sys.CPUTimeOf(func() {
+	reading := clock.CPUTimeOf(func() {
 		s.reader.threads.newTick()
 		for _, i := range s.due {
 			if age, watched := s.attend(i); watched {
@@ -125,7 +125,7 @@ func (s *scanner) spanEnded(sl *slot) bool {
 // Flush implements [engine.Stream]. Goroutines that are in the same place are
 // handed over as one sample.
 func (s *scanner) Flush() {
-	if !s.dormant && sys.Monotonic()-s.last > int64(s.pace.period)/4 {
+	if !s.dormant && clock.Monotonic()-s.last > int64(s.pace.period)/4 {
 		s.scan()
 	}
 	s.onCPU.resolve(s.now, s.Sink)

@@ -15,15 +15,15 @@ import (
 	"testing"
 	"time"
 
-	"github.com/selfperf/selfperf/internal/capture"
+	"github.com/selfperf/selfperf/internal/code/mapping"
+	"github.com/selfperf/selfperf/internal/code/symbol/kernel"
 	"github.com/selfperf/selfperf/internal/goruntime"
-	"github.com/selfperf/selfperf/internal/labels"
-	"github.com/selfperf/selfperf/internal/mapping"
+	"github.com/selfperf/selfperf/internal/platform/clock"
+	"github.com/selfperf/selfperf/internal/request/capture"
+	"github.com/selfperf/selfperf/internal/request/labels"
 	"github.com/selfperf/selfperf/internal/sample"
 	"github.com/selfperf/selfperf/internal/stitch"
-	"github.com/selfperf/selfperf/internal/symbol/kernel"
-	"github.com/selfperf/selfperf/internal/sys"
-	"github.com/selfperf/selfperf/internal/testenv"
+	"github.com/selfperf/selfperf/internal/test/testenv"
 )
 
 func direct(tb testing.TB) Config {
@@ -305,16 +305,16 @@ func BenchmarkIdle(b *testing.B) {
 			r.run(time.Second / 2)
 			r.Flush()
 			runtime.GC()
-			began, cpu, ticks := time.Now(), sys.ProcessCPU(), r.Stream.(*scanner).tick
+			began, cpu, ticks := time.Now(), clock.ProcessCPU(), r.Stream.(*scanner).tick
 			for i := 1; b.Loop(); i++ {
 				if r.run(time.Second); i%10 == 0 {
 					r.Flush()
 				}
 			}
-			used, took, ticks := sys.ProcessCPU()-cpu, time.Since(began), r.Stream.(*scanner).tick-ticks
-			cpu = sys.ProcessCPU()
+			used, took, ticks := clock.ProcessCPU()-cpu, time.Since(began), r.Stream.(*scanner).tick-ticks
+			cpu = clock.ProcessCPU()
 			_ = pprof.Lookup("goroutine").WriteTo(io.Discard, 0)
-			b.ReportMetric(float64(sys.ProcessCPU()-cpu)/float64(used)*float64(ticks), "profile/tick")
+			b.ReportMetric(float64(clock.ProcessCPU()-cpu)/float64(used)*float64(ticks), "profile/tick")
 			b.ReportMetric(100*used.Seconds()/took.Seconds(), "%core")
 			b.ReportMetric(float64(ticks)/took.Seconds(), "ticks/s")
 			b.ReportMetric(0, "ns/op")

@@ -3,9 +3,9 @@ package wall
 import (
 	"time"
 
-	"github.com/selfperf/selfperf/internal/capture"
 	"github.com/selfperf/selfperf/internal/goruntime"
-	"github.com/selfperf/selfperf/internal/labels"
+	"github.com/selfperf/selfperf/internal/request/capture"
+	"github.com/selfperf/selfperf/internal/request/labels"
 	"github.com/selfperf/selfperf/internal/sample"
 )
 

@@ -8,9 +8,9 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/selfperf/selfperf/internal/code/symbol/kernel"
 	"github.com/selfperf/selfperf/internal/engine"
 	"github.com/selfperf/selfperf/internal/sample"
-	"github.com/selfperf/selfperf/internal/symbol/kernel"
 )
 
 // looksPerTick bounds the threads that one tick asks the kernel about.

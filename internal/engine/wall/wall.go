@@ -13,10 +13,10 @@ import (
 	"io"
 	"time"
 
-	"github.com/selfperf/selfperf/internal/capture"
 	"github.com/selfperf/selfperf/internal/engine"
 	"github.com/selfperf/selfperf/internal/event"
 	"github.com/selfperf/selfperf/internal/goruntime"
+	"github.com/selfperf/selfperf/internal/request/capture"
 	"github.com/selfperf/selfperf/internal/sample"
 	"github.com/selfperf/selfperf/internal/stitch"
 )

@@ -12,10 +12,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/selfperf/selfperf/internal/capture"
 	"github.com/selfperf/selfperf/internal/event"
+	"github.com/selfperf/selfperf/internal/platform/clock"
+	"github.com/selfperf/selfperf/internal/request/capture"
 	"github.com/selfperf/selfperf/internal/sample"
-	"github.com/selfperf/selfperf/internal/sys"
 )
 
 // taken is a sample as the aggregate would get it.
@@ -80,7 +80,7 @@ func open(tb testing.TB, c Config) *rig {
 	if r.Stream, err = Open(c); err != nil {
 		tb.Fatal(err)
 	}
-	r.opened = sys.Monotonic()
+	r.opened = clock.Monotonic()
 	tb.Cleanup(r.Close)
 	return r
 }
@@ -195,13 +195,13 @@ func checkWaiters(t *testing.T, c Config, waiters []waiter) *rig {
 		start(t, w.function, w.wait)
 		awaitParked(t, w.function, w.reason, 1)
 	}
-	before := sys.Monotonic()
+	before := clock.Monotonic()
 	r := open(t, c)
 	r.run(300 * time.Millisecond)
-	flushing := sys.Monotonic()
+	flushing := clock.Monotonic()
 	r.Flush()
 	// The last tick may be up to a quarter of a period before the flush.
-	least, most := time.Duration(flushing-r.opened)-minFallbackPeriod/4, time.Duration(sys.Monotonic()-before)
+	least, most := time.Duration(flushing-r.opened)-minFallbackPeriod/4, time.Duration(clock.Monotonic()-before)
 	for _, w := range waiters {
 		list := r.of(w.function)
 		if sum := total(list); sum < least || sum > most {

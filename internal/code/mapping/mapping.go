@@ -1,0 +1,81 @@
+// Package mapping knows which file was mapped at an address of our own process
+// at a given time.
+//
+// Libraries are unloaded and others take their addresses, while samples are
+// read some time after they were taken. So the table keeps, for each region, the
+// times at which it was seen or missed, and answers only if what it saw before
+// and after a sample leaves one candidate.
+package mapping
+
+import (
+	"strings"
+
+	"github.com/selfperf/selfperf/internal/code/objfile"
+	"github.com/selfperf/selfperf/internal/model"
+	"github.com/selfperf/selfperf/unwind"
+)
+
+// Region is a range of executable memory, as the kernel describes it.
+type Region = objfile.Region
+
+// Mapping is a region in which a sample fell. Its exported fields never change,
+// and may be read from any goroutine.
+type Mapping struct {
+	ID uint32 // from 1, never reused
+	Region
+	Bias uint64        // address in memory less address in the file's headers
+	File *objfile.File // nil for generated code, and if the file cannot be read
+
+	// For the goroutine that uses the table.
+	rules *unwind.Cache
+	table *unwind.Table
+}
+
+// Unwind returns the call-frame information of the file, or nil if there is no
+// file. Only the goroutine that uses the table may call it, and use the result.
+func (m *Mapping) Unwind() *unwind.Table {
+	if m.table != nil || m.File == nil {
+		return m.table
+	}
+	if m.File.OnDisk() {
+		m.table = unwind.NewTable(m.rules, m.File)
+	} else {
+		m.table = unwind.NewImageTable(m.rules, m.File.Image())
+	}
+	m.table.SetDebugFile(m.File.DebugFile)
+	return m.table
+}
+
+// Model describes the mapping for a profile.
+func (m *Mapping) Model() model.Mapping {
+	out := model.Mapping{Start: m.Start, Limit: m.End, Offset: m.Offset, File: strings.ToValidUTF8(m.Path, "\uFFFD")}
+	if f := m.File; f != nil {
+		out.BuildID, out.GoBuildID, out.HTLHash = f.BuildID, f.GoBuildID, f.HTLHash
+	}
+	return out
+}
+
+// Names of regions without a file.
+const (
+	vdsoPath      = "[vdso]"
+	anonymousPath = "[anon]"
+)
+
+// cleanPath gives the kernel's different spellings of a region's name one form.
+func cleanPath(path string) string {
+	if path == "" || path == "//anon" {
+		return anonymousPath
+	}
+	return strings.TrimSuffix(path, " (deleted)")
+}
+
+// hasFile reports whether r may be part of an ELF file.
+func hasFile(r Region) bool { return r.Path == vdsoPath || !strings.HasPrefix(r.Path, "[") }
+
+// samePlace reports whether two regions show the same file at the same address.
+// Their ends may differ: a loader first maps a whole library, then parts of it.
+// A file may be renamed, and on overlayfs its device depends on who is asked.
+func samePlace(a, b Region) bool {
+	return a.Start == b.Start && a.Offset == b.Offset && a.Inode == b.Inode &&
+		(a.Path == b.Path || a.Inode != 0 && a.Dev == b.Dev)
+}

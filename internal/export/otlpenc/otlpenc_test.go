@@ -1,0 +1,81 @@
+package otlpenc
+
+import (
+	"bytes"
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"github.com/selfperf/selfperf/internal/model"
+	"github.com/selfperf/selfperf/internal/test/batchtest"
+)
+
+// What requests hold is tested in internal/test/collector, with the generated types.
+
+func TestNothingToSay(t *testing.T) {
+	idle := batchtest.CPU()
+	idle.Samples = []model.Sample{{Stack: []int32{5}, Value: batchtest.Period / 3}}
+	for _, b := range []*model.Batch{{}, batchtest.Model(&model.Profile{Event: "cpu"}), batchtest.Model(idle)} {
+		if got := NewRequest(b, Options{}).Encode(); got != nil {
+			t.Errorf("a batch without samples gave %d bytes", len(got))
+		}
+	}
+}
+
+func TestSplitKeepsEachSampleOnce(t *testing.T) {
+	batch := batchtest.Model(batchtest.CPU(), batchtest.Busy(1, 37), batchtest.CPU())
+	seen := map[*model.Sample]bool{}
+	var descend func(Request)
+	descend = func(r Request) {
+		if first, second, ok := r.Split(); ok {
+			descend(first)
+			descend(second)
+			return
+		}
+		if len(r.parts) != 1 || len(r.parts[0].samples) != 1 || seen[&r.parts[0].samples[0]] {
+			t.Fatalf("a last piece is %+v", r.parts)
+		}
+		seen[&r.parts[0].samples[0]] = true
+	}
+	if descend(NewRequest(batch, Options{})); len(seen) != 4+37+4 {
+		t.Errorf("%d samples are left", len(seen))
+	}
+}
+
+func TestLinkedIDsAreSentOnceAsBytes(t *testing.T) {
+	request := NewRequest(batchtest.Model(batchtest.CPU(), batchtest.Event("wall", "wall", "nanoseconds")), Options{}).Encode()
+	if bytes.Contains(request, []byte(batchtest.SpanID)) || bytes.Count(request, []byte("\xa1\xa2\xa3\xa4\xa5\xa6\xa7\xa8")) != 1 {
+		t.Errorf("the request is %q", request)
+	}
+}
+
+func TestAnswers(t *testing.T) {
+	partial := message{}.text(9, "from a later version").bytes(1, message{}.varint(1, 3).text(2, "too old"))
+	if n, warning, err := ParseResponse(partial); n != 3 || warning != "too old" || err != nil {
+		t.Errorf("ParseResponse = %d, %q, %v", n, warning, err)
+	}
+	if _, _, err := ParseResponse(partial[:len(partial)-1]); err == nil {
+		t.Error("an answer that is cut short was read")
+	}
+	if got := ParseStatus(message{}.varint(1, 3).text(2, "bad")); got != "bad" {
+		t.Errorf("ParseStatus = %q", got)
+	}
+	if got := ParseRetryInfo(message{}.bytes(1, message{}.varint(1, 2).varint(2, 5e8))); got != 2500*time.Millisecond {
+		t.Errorf("ParseRetryInfo = %v", got)
+	}
+}
+
+func FuzzAnswers(f *testing.F) {
+	r := rand.New(rand.NewPCG(1, 1))
+	for range 50 {
+		seed := message{}.bytes(1, message{}.varint(1, r.Uint64()).varint(2, r.Uint64()))
+		seed[r.IntN(len(seed))] ^= byte(r.IntN(2) << r.IntN(8))
+		f.Add([]byte(seed))
+	}
+	f.Fuzz(func(t *testing.T, answer []byte) {
+		n, warning, _ := ParseResponse(answer)
+		if int64(n) < 0 || len(warning) > len(answer) || len(ParseStatus(answer)) > len(answer) || ParseRetryInfo(answer) < 0 {
+			t.Errorf("%q gave nonsense", answer)
+		}
+	})
+}

@@ -1,0 +1,61 @@
+package otlpenv
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/sdk/resource"
+	semconv "go.opentelemetry.io/otel/semconv/v1.45.0"
+
+	"github.com/selfperf/selfperf/internal/export/otlpenc"
+)
+
+// Resource describes this process. What user says, if it is not nil, beats
+// OTEL_SERVICE_NAME and OTEL_RESOURCE_ATTRIBUTES, which beat what is detected.
+// The command line is left out, as it may hold secrets.
+//
+// The resource is always usable. The error is a warning that part of a variable
+// was ignored.
+func Resource(user *resource.Resource) (*resource.Resource, error) {
+	env, err := resource.New(context.Background(), resource.WithFromEnv())
+	if err != nil {
+		err = fmt.Errorf("OTEL_RESOURCE_ATTRIBUTES is not a list of key=value: %w", err)
+	}
+	// The last of equal keys wins. resource.Merge would fail on a user's
+	// resource from another version of the conventions.
+	all := append(append(detect(), env.Attributes()...), user.Attributes()...)
+	return resource.NewWithAttributes(cmp.Or(user.SchemaURL(), semconv.SchemaURL), all...), err
+}
+
+func detect() []attribute.KeyValue {
+	path, _ := os.Executable()
+	host, _ := os.Hostname()
+	name := "go"
+	if path != "" {
+		name = filepath.Base(path)
+	} else if len(os.Args) > 0 {
+		name = filepath.Base(os.Args[0])
+	}
+	all := []attribute.KeyValue{semconv.ProcessPID(os.Getpid())}
+	for _, kv := range []attribute.KeyValue{
+		semconv.ServiceName("unknown_service:" + name),
+		semconv.HostName(host),
+		semconv.ProcessExecutableName(name),
+		semconv.ProcessExecutablePath(path),
+		semconv.ProcessRuntimeName("go"),
+		semconv.ProcessRuntimeVersion(runtime.Version()),
+		semconv.TelemetrySDKLanguageGo,
+		semconv.TelemetrySDKName(otlpenc.ScopeName),
+		semconv.TelemetrySDKVersion(otlpenc.Version()),
+	} {
+		if kv.Value.AsString() != "" {
+			all = append(all, kv)
+		}
+	}
+	return all
+}

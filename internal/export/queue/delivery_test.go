@@ -1,0 +1,319 @@
+package queue
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"log/slog"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/selfperf/selfperf/exporter"
+	"github.com/selfperf/selfperf/internal/model"
+	"github.com/selfperf/selfperf/internal/test/batchtest"
+)
+
+// These tests run on synctest's clock, so their times are exact, and each also
+// fails if it leaves a goroutine behind.
+
+// fake is an exporter that notes the number of each batch that export takes.
+type fake struct {
+	export   func(context.Context) error
+	shutdown func() error
+	traits   Traits
+
+	mu        sync.Mutex
+	taken     []int64
+	shutdowns int
+}
+
+func (f *fake) Traits() Traits { return f.traits }
+
+func (f *fake) Export(ctx context.Context, b *exporter.Batch) error {
+	if f.export != nil {
+		if err := f.export(ctx); err != nil {
+			if t, ok := errors.AsType[*Transient](err); ok {
+				t.Resume = func(ctx context.Context) error { return f.Export(ctx, b) }
+			}
+			return err
+		}
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	start, _ := b.Window()
+	f.taken = append(f.taken, start.Unix())
+	return nil
+}
+
+func (f *fake) Shutdown(context.Context) error {
+	f.shutdowns++
+	if f.shutdown != nil {
+		return f.shutdown()
+	}
+	return nil
+}
+
+func (f *fake) batches() []int64 {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return slices.Clone(f.taken)
+}
+
+func numbered(p *model.Profile, n int64) *model.Batch {
+	copied := *p
+	copied.Start = time.Unix(n, 0)
+	return batchtest.Model(&copied)
+}
+
+func downFor(d time.Duration) func(context.Context) error {
+	back := time.Now().Add(d)
+	return func(context.Context) error {
+		if time.Now().Before(back) {
+			return &Transient{Err: errors.New("refused"), Unreachable: true}
+		}
+		return nil
+	}
+}
+
+func sendEvery10s(d *Delivery, p *model.Profile, n int64) {
+	for i := range n {
+		d.Send(numbered(p, i))
+		time.Sleep(10 * time.Second)
+	}
+}
+
+func TestFiveMinuteOutageLosesNothing(t *testing.T) {
+	busy := batchtest.Busy(1, 2*990) // two processors at 99 Hz
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2))
+	synctest.Test(t, func(t *testing.T) {
+		var log bytes.Buffer
+		e := &fake{export: downFor(5 * time.Minute)}
+		d := New(Config{Logger: slog.New(slog.NewTextHandler(&log, nil))}, e)
+		sendEvery10s(d, busy, 29)
+		if s := d.Stats()[0]; s.Queued != 29 || s.QueuedBytes == 0 || s.LastError == nil || s.Retries < 10 || s.Retries > 20 {
+			t.Errorf("during the outage: %+v", s)
+		}
+		t.Logf("%d bytes wait", d.Stats()[0].QueuedBytes)
+		for i := int64(29); i < 35; i++ {
+			d.Send(numbered(busy, i))
+			time.Sleep(10 * time.Second)
+		}
+		if got := e.batches(); len(got) != 35 || !slices.IsSorted(got) {
+			t.Errorf("the exporter took %v", got)
+		}
+		if err := d.Close(t.Context()); err != nil {
+			t.Error(err)
+		}
+		if s := d.Stats()[0]; s != (Stats{Name: "*queue.fake", Exported: 35, Retries: s.Retries}) {
+			t.Errorf("after the outage: %+v", s)
+		}
+		if lines := strings.Split(strings.TrimSpace(log.String()), "\n"); len(lines) != 2 || !strings.Contains(lines[0], "refused") {
+			t.Errorf("want a line for the outage and one for its end:\n%s", &log)
+		}
+	})
+}
+
+func TestOldestGoesPastTheBound(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var log bytes.Buffer
+		bound := len(pack(numbered(batchtest.CPU(), 1)).data) * 7 / 2
+		e := &fake{export: downFor(200 * time.Second)}
+		d := New(Config{MaxQueueBytes: bound, Logger: slog.New(slog.NewTextHandler(&log, nil))}, e)
+		sendEvery10s(d, batchtest.CPU(), 19)
+		if s := d.Stats()[0]; s.QueuedBytes > bound {
+			t.Errorf("%d bytes wait, past the bound of %d", s.QueuedBytes, bound)
+		}
+		time.Sleep(time.Minute)
+		_ = d.Close(t.Context())
+		got, s := e.batches(), d.Stats()[0]
+		// Three fit, and the worker may hold a fourth.
+		if !slices.Equal(got, []int64{16, 17, 18}) && !slices.Equal(got, []int64{15, 16, 17, 18}) || s.Dropped != uint64(19-len(got)) {
+			t.Errorf("the exporter took %v, with %+v", got, s)
+		}
+		if n := strings.Count(log.String(), "queue is full"); n != 1 {
+			t.Errorf("the full queue was logged %d times", n)
+		}
+	})
+}
+
+func TestHungExporterDelaysNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		release := make(chan struct{})
+		hung, well := &fake{export: func(context.Context) error { <-release; return nil }}, &fake{}
+		d := New(Config{}, hung, well)
+		start := time.Now()
+		sendEvery10s(d, batchtest.CPU(), 3)
+		if got := well.batches(); len(got) != 3 || time.Since(start) != 30*time.Second {
+			t.Errorf("after %v the other exporter has %v", time.Since(start), got)
+		}
+		start = time.Now()
+		err := d.Close(context.Background())
+		if !errors.Is(err, context.DeadlineExceeded) || time.Since(start) != DefaultTimeout+grace {
+			t.Errorf("Close returned %v after %v", err, time.Since(start))
+		}
+		close(release)
+		synctest.Wait()
+		if s := d.Stats()[0]; s.Dropped != 3 || s.Exported != 0 || s.Queued != 0 || hung.shutdowns != 1 || well.shutdowns != 1 {
+			t.Errorf("%+v, with %d and %d shutdowns", s, hung.shutdowns, well.shutdowns)
+		}
+	})
+}
+
+func TestClose(t *testing.T) {
+	fail := func(t Transient) func(context.Context) error {
+		return func(context.Context) error {
+			fresh := t
+			fresh.Err = errors.New("not now")
+			return &fresh
+		}
+	}
+	stall := func(ctx context.Context) error { <-ctx.Done(); return &Transient{Err: ctx.Err()} }
+	slow := func(context.Context) error { time.Sleep(time.Second); return nil }
+	for name, c := range map[string]struct {
+		exporter *fake
+		deadline time.Duration // negative if it has passed
+		within   time.Duration
+		exported uint64
+	}{
+		"refused":            {&fake{export: fail(Transient{Unreachable: true})}, 0, 0, 0},
+		"busy":               {&fake{export: fail(Transient{})}, 0, DefaultTimeout, 0},
+		"busy for long":      {&fake{export: fail(Transient{After: time.Minute})}, 0, 0, 0},
+		"stalls":             {&fake{export: stall}, 0, DefaultTimeout, 0},
+		"stalls, deadline":   {&fake{export: stall}, time.Second, time.Second, 0},
+		"stalls, own limit":  {&fake{export: stall, traits: Traits{Timeout: 2 * time.Second}}, time.Hour, 2 * time.Second, 0},
+		"slow":               {&fake{export: slow}, 0, 2 * time.Second, 2},
+		"quick, time is up":  {&fake{}, -1, 0, 2},
+		"a file, time is up": {&fake{export: slow, traits: Traits{Local: true}}, -1, 2 * time.Second, 2},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				d := New(Config{}, c.exporter)
+				d.Send(batchtest.Model(batchtest.CPU()))
+				synctest.Wait()
+				d.Send(batchtest.Model(batchtest.CPU()))
+				ctx, start := context.Background(), time.Now()
+				if c.deadline != 0 {
+					var cancel context.CancelFunc
+					ctx, cancel = context.WithTimeout(ctx, c.deadline)
+					defer cancel()
+				}
+				err := d.Close(ctx)
+				s := d.Stats()[0]
+				if time.Since(start) > c.within || (err == nil) != (c.exported == 2) || s.Exported != c.exported || s.Dropped != 2-c.exported {
+					t.Errorf("Close returned %v after %v, with %+v", err, time.Since(start), s)
+				}
+				d.Send(batchtest.Model())
+				if again := d.Close(ctx); !errors.Is(again, err) || d.Stats()[0].Dropped != s.Dropped+1 || c.exporter.shutdowns != 1 {
+					t.Errorf("after Close: %v, %+v, %d shutdowns", again, d.Stats()[0], c.exporter.shutdowns)
+				}
+			})
+		})
+	}
+}
+
+func TestCloseDoesNotWaitOutABackoff(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		e := &fake{export: downFor(100 * time.Second)}
+		d := New(Config{}, e)
+		sendEvery10s(d, batchtest.CPU(), 10)
+		start := time.Now()
+		if err := d.Close(t.Context()); err != nil || len(e.batches()) != 10 || time.Since(start) != 0 {
+			t.Errorf("Close returned %v after %v, and the exporter took %v", err, time.Since(start), e.batches())
+		}
+	})
+}
+
+type brokenError struct{ text string }
+
+func (e *brokenError) Error() string { return e.text }
+
+func TestFaultsAreContained(t *testing.T) {
+	for want, fault := range map[string]func() error{
+		"no thanks":      func() error { return errors.New("no thanks") },
+		"panicked: boom": func() error { panic("boom") },
+		"runtime.Goexit": func() error { runtime.Goexit(); return nil },
+		"nil pointer":    func() error { return (*brokenError)(nil) },
+	} {
+		t.Run(want, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				var log bytes.Buffer
+				e := &fake{export: func(context.Context) error { return fault() }, shutdown: fault}
+				d := New(Config{Logger: slog.New(slog.NewTextHandler(&log, nil))}, e)
+				sendEvery10s(d, batchtest.CPU(), 3)
+				if s := d.Stats()[0]; s.Failed != 3 || s.Retries != 0 || !strings.Contains(s.LastError.Error(), want) {
+					t.Errorf("%+v", s)
+				}
+				if err := d.Close(t.Context()); err == nil || !strings.Contains(err.Error(), want) {
+					t.Errorf("Close returned %v", err)
+				}
+				if strings.Count(log.String(), "\n") != 1 || !strings.Contains(log.String(), want) {
+					t.Errorf("want one line:\n%s", &log)
+				}
+			})
+		})
+	}
+}
+
+func TestRetryOutsideAQueue(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var times []time.Time
+		var send func(context.Context) error
+		send = func(context.Context) error {
+			times = append(times, time.Now())
+			return &Transient{Err: errors.New("busy"), After: 3 * time.Second, Resume: send}
+		}
+		if err := Retry(t.Context(), send); err == nil || time.Since(times[0]) > retryBudget || len(times) < 6 {
+			t.Fatalf("Retry returned %v after %d attempts in %v", err, len(times), time.Since(times[0]))
+		}
+		jitter := false
+		for i, seconds := range []time.Duration{3, 3, 3, 4, 8} {
+			pause, least := times[i+1].Sub(times[i]), seconds*time.Second
+			if pause < least || pause > least*3/2 {
+				t.Errorf("pause %d is %v, want %v or up to half more", i, pause, least)
+			}
+			jitter = jitter || pause != least
+		}
+		if !jitter {
+			t.Error("there is no jitter")
+		}
+	})
+}
+
+func TestIdleIntervalEndsNoOutage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var log bytes.Buffer
+		var result error
+		d := New(Config{Logger: slog.New(slog.NewTextHandler(&log, nil))}, &fake{export: func(context.Context) error { return result }})
+		for _, busy := range []bool{true, false, true} {
+			batch := batchtest.Model()
+			if result = nil; busy {
+				batch, result = batchtest.Model(batchtest.CPU()), errors.New("not found")
+			}
+			d.Send(batch)
+			synctest.Wait()
+		}
+		if err := d.Close(t.Context()); !errors.Is(err, result) || strings.Count(log.String(), "\n") != 1 {
+			t.Errorf("Close returned %v; want the last batch's error, and one line:\n%s", err, &log)
+		}
+	})
+}
+
+func TestEndlessOutageKeepsLittle(t *testing.T) {
+	busy := batchtest.Busy(1, 1000)
+	synctest.Test(t, func(t *testing.T) {
+		d := New(Config{}, &fake{export: downFor(time.Hour * 24)})
+		for i := range int64(12) {
+			d.Send(numbered(busy, i))
+			time.Sleep(staleAge)
+		}
+		if s := d.Stats()[0]; s.QueuedBytes > staleBytes || s.Queued < 5 || s.Dropped != uint64(12-s.Queued) {
+			t.Errorf("%+v", s)
+		}
+		_ = d.Close(t.Context())
+	})
+}

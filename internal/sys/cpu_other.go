@@ -1,8 +1,0 @@
-//go:build !unix && !windows
-
-package sys
-
-import "time"
-
-// ProcessCPU returns 0, since this system has no CPU clock.
-func ProcessCPU() time.Duration { return 0 }

@@ -1,0 +1,125 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"os"
+	"runtime"
+	"runtime/metrics"
+	"time"
+
+	"github.com/selfperf/selfperf/internal/platform/clock"
+	"github.com/selfperf/selfperf/internal/test/bench/load"
+	"github.com/selfperf/selfperf/profiler"
+)
+
+// childVariable holds the [setup] of a child, in JSON.
+const childVariable = "BENCH_CHILD"
+
+// setup is what a child runs.
+type setup struct {
+	Profiler string
+	Load     string
+	Rate     int // in Hz; 0 for the profiler's default
+	Interval time.Duration
+	Sink     string // URL
+}
+
+// The parent writes one of these bytes to a child, which answers with a [reply]. At the
+// end of its input, the child stops its profiler and exits.
+const (
+	askTurn   = 't'
+	askStatus = 's'
+)
+
+// reply is a line of JSON. The first comes unasked, once the profiler runs.
+type reply struct {
+	PID    int              `json:",omitzero"`
+	Addr   string           `json:",omitzero"` // of a load that is a server
+	Start  time.Duration    `json:",omitzero"` // that starting the profiler took
+	Pause  time.Duration    `json:",omitzero"` // see longestPause
+	Status *profiler.Status `json:",omitzero"`
+}
+
+func serveIfChild() bool {
+	text := os.Getenv(childVariable)
+	if text == "" {
+		return false
+	}
+	var s setup
+	err := json.Unmarshal([]byte(text), &s)
+	if err == nil {
+		err = serve(s)
+	}
+	if err != nil {
+		log.Fatalf("%s on %s: %v", s.Profiler, s.Load, err)
+	}
+	return true
+}
+
+func serve(s setup) error {
+	if s.Rate != 0 {
+		runtime.LockOSThread() // the bare event samples one thread, so all profilers get one
+	}
+	work, err := load.Open(s.Load)
+	if err != nil {
+		return err
+	}
+	began := time.Now()
+	p, err := startProfiler(s)
+	if err != nil {
+		return err
+	}
+	answer := reply{PID: os.Getpid(), Addr: work.Addr, Start: time.Since(began)}
+	err = visitKernel()
+	out, ask := json.NewEncoder(os.Stdout), make([]byte, 1)
+	for err == nil {
+		if err = out.Encode(answer); err == nil {
+			_, err = os.Stdin.Read(ask)
+		}
+		switch answer = (reply{}); {
+		case errors.Is(err, io.EOF):
+			return p.stop()
+		case err != nil:
+		case ask[0] == askTurn:
+			err = work.Turn()
+		case ask[0] == askStatus:
+			answer = reply{Pause: longestPause(), Status: new(p.selfperf.Status())}
+		default:
+			err = fmt.Errorf("unknown request %q", ask)
+		}
+	}
+	return err
+}
+
+// visitKernel gives the first profile kernel frames, so that what is done once to name
+// them falls in the warm-up, and its memory is counted.
+func visitKernel() error {
+	zero, err := os.Open("/dev/zero")
+	if err != nil {
+		return err
+	}
+	defer zero.Close()
+	buf := make([]byte, 256<<10)
+	for end := clock.ProcessCPU() + 30*time.Millisecond; err == nil && clock.ProcessCPU() < end; {
+		_, err = zero.Read(buf)
+	}
+	return err
+}
+
+// longestPause returns an upper bound on the longest time that the world was stopped,
+// other than for garbage collection.
+func longestPause() (longest time.Duration) {
+	sample := []metrics.Sample{{Name: "/sched/pauses/total/other:seconds"}}
+	metrics.Read(sample)
+	pauses := sample[0].Value.Float64Histogram()
+	for i, count := range pauses.Counts {
+		if count > 0 {
+			longest = time.Duration(pauses.Buckets[i+1] * float64(time.Second))
+		}
+	}
+	return longest
+}

@@ -1,0 +1,127 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"runtime/pprof"
+	"time"
+
+	"github.com/felixge/fgprof"
+	"github.com/grafana/pyroscope-go"
+	"golang.org/x/sys/unix"
+
+	"github.com/selfperf/selfperf/internal/platform/perf"
+	"github.com/selfperf/selfperf/profiler"
+)
+
+// The profilers.
+const (
+	none    = "none"
+	control = "control" // none again: its distance from 1 is the method's own error
+
+	defaults      = "defaults"
+	bpfEngine     = string(profiler.EngineBPF)
+	perfEngine    = string(profiler.EnginePerf)
+	timerEngine   = string(profiler.EngineTimer)
+	runtimeEngine = string(profiler.EngineRuntime)
+	wallEvent     = "wall"
+
+	runtimePprof = "runtime/pprof"
+	pyroscopeGo  = "pyroscope-go"
+	perfFP       = "perf-record-fp"
+	perfDWARF    = "perf-record-dwarf"
+	bareEvent    = "bare-event"
+	fgprofWall   = "fgprof"
+)
+
+func ownProfilers() []string {
+	return []string{defaults, bpfEngine, perfEngine, timerEngine, runtimeEngine}
+}
+
+func matrixProfilers() []string {
+	return append(ownProfilers(), runtimePprof, pyroscopeGo, perfFP, perfDWARF)
+}
+
+// running is a child's profiler.
+type running struct {
+	selfperf *profiler.Profiler // nil for a peer
+	stop     func() error
+}
+
+func startProfiler(s setup) (running, error) {
+	switch s.Profiler {
+	case none, control, perfFP, perfDWARF:
+		return running{stop: func() error { return nil }}, nil
+	case runtimePprof:
+		return restartEach(s.Interval, func() (func() error, error) {
+			return func() error { pprof.StopCPUProfile(); return nil }, pprof.StartCPUProfile(io.Discard)
+		})
+	case fgprofWall: // its pprof format panics if an interval has no sample
+		return restartEach(s.Interval, func() (func() error, error) { return fgprof.Start(io.Discard, fgprof.FormatFolded), nil })
+	case pyroscopeGo:
+		p, err := pyroscope.Start(pyroscope.Config{
+			ApplicationName: "bench", ServerAddress: s.Sink, UploadRate: s.Interval,
+			ProfileTypes: []pyroscope.ProfileType{pyroscope.ProfileCPU},
+		})
+		return running{stop: func() error { p.Flush(true); return p.Stop() }}, err
+	case bareEvent:
+		return startBareEvent(s.Rate)
+	}
+	return startSelfperf(s)
+}
+
+// startSelfperf exports to the endpoint that the parent has put in the environment.
+func startSelfperf(s setup) (running, error) {
+	opts := []profiler.Option{profiler.WithInterval(s.Interval)}
+	switch s.Profiler {
+	case defaults:
+	case wallEvent:
+		opts = append(opts, profiler.WithEvents("wall"))
+	default:
+		opts = append(opts, profiler.WithEngine(profiler.Engine(s.Profiler)))
+	}
+	if s.Rate != 0 {
+		opts = append(opts, profiler.WithEvents(fmt.Sprintf("cpu/freq=%d/", s.Rate)))
+	}
+	p, err := profiler.Start(opts...)
+	return running{p, func() error { return p.Stop(context.Background()) }}, err
+}
+
+// restartEach makes a continuous profiler of one that writes a profile when it stops.
+func restartEach(interval time.Duration, start func() (stop func() error, err error)) (running, error) {
+	stop, err := start()
+	if err != nil {
+		return running{}, err
+	}
+	quit, done := make(chan struct{}), make(chan error, 1)
+	go func() {
+		var err error
+		for tick := time.Tick(interval); err == nil; {
+			select {
+			case <-quit:
+				done <- stop()
+				return
+			case <-tick:
+				if err = stop(); err == nil {
+					stop, err = start()
+				}
+			}
+		}
+		done <- err
+	}()
+	return running{stop: func() error { close(quit); return <-done }}, nil
+}
+
+// startBareEvent interrupts the calling thread at a rate. The event has no ring, so the
+// kernel writes nothing: no sample can cost less.
+func startBareEvent(rate int) (running, error) {
+	event, err := perf.Open(&unix.PerfEventAttr{
+		Type: unix.PERF_TYPE_SOFTWARE, Config: unix.PERF_COUNT_SW_CPU_CLOCK, Size: unix.PERF_ATTR_SIZE_VER0,
+		Sample: uint64(time.Second) / uint64(rate), Sample_type: unix.PERF_SAMPLE_IP,
+	}, 0)
+	if err != nil {
+		return running{}, err
+	}
+	return running{stop: event.Close}, event.Enable()
+}

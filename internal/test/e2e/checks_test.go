@@ -1,0 +1,47 @@
+package e2e
+
+import (
+	"testing"
+
+	"github.com/selfperf/selfperf/internal/test/testenv"
+)
+
+// spy is a test whose failure is only noted.
+type spy struct {
+	testing.TB
+	failed bool
+}
+
+func (s *spy) Errorf(string, ...any) { s.failed = true }
+
+func TestOnlyALackGetsASecondMeasurement(t *testing.T) {
+	rows := func(count int64, tag, frame string) Sample {
+		s := Sample{Frames: []Frame{{Name: frame}}, Count: count}
+		if tag != "" {
+			s.Tags = map[string]string{TagKey: tag}
+		}
+		return s
+	}
+	for name, c := range map[string]struct {
+		bad    Sample
+		least  int64
+		share  float64
+		atOnce bool
+	}{
+		"too few":                  {rows(0, "a", "f"), 1000, 1, false},
+		"cut":                      {rows(20, "a", "[truncated]"), 1, 0.9, false},
+		"untagged":                 {rows(20, "", "f"), 1, 0.9, false},
+		"wrong tags":               {rows(20, "b", "f"), 1, 0.9, true},
+		"wrong frames":             {rows(20, "a", "g"), 1, 0.9, true},
+		"wrong among too few":      {rows(20, "b", "f"), 1000, 0.9, true},
+		"cut, where all must pass": {rows(1, "a", "[truncated]"), 1, 1, true},
+	} {
+		test := &spy{TB: t}
+		Samples{rows(80, "a", "f"), c.bad}.Most(&testenv.Measurement{Test: test}, name, c.least, c.share, func(s Sample) bool {
+			return s.Has("f") && s.Tags[TagKey] == "a"
+		})
+		if test.failed != c.atOnce {
+			t.Errorf("%s: failed at once: %v", name, test.failed)
+		}
+	}
+}

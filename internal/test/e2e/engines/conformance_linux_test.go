@@ -1,0 +1,252 @@
+//go:build amd64 || arm64
+
+package engines
+
+import (
+	"fmt"
+	"os"
+	"runtime"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/selfperf/selfperf/internal/platform/clock"
+	"github.com/selfperf/selfperf/internal/platform/host"
+	"github.com/selfperf/selfperf/internal/test/e2e"
+	"github.com/selfperf/selfperf/internal/test/e2e/engines/cload"
+	"github.com/selfperf/selfperf/internal/test/e2e/load"
+	"github.com/selfperf/selfperf/internal/test/testenv"
+	"github.com/selfperf/selfperf/profiler"
+)
+
+var allEngines = []profiler.Engine{profiler.EngineBPF, profiler.EnginePerf, profiler.EngineTimer, profiler.EngineRuntime}
+
+// onEachEngine runs a test on each engine that this process may use.
+func onEachEngine(t *testing.T, test func(*testing.T, profiler.Engine)) {
+	for _, engine := range allEngines {
+		if e2e.Allowed(engine) {
+			t.Run(string(engine), func(t *testing.T) { test(t, engine) })
+		}
+	}
+}
+
+// TestConformance runs the suite with the rights that this process has.
+func TestConformance(t *testing.T) { conform(t) }
+
+// TestConformanceWithFewerRights repeats it in children.
+func TestConformanceWithFewerRights(t *testing.T) {
+	testenv.Long(t)
+	for name, limits := range map[string]testenv.Limits{
+		"nobody":       {Nobody: true},
+		"seccomp":      {Nobody: true, Calls: []uint32{unix.SYS_PERF_EVENT_OPEN, unix.SYS_BPF}, Action: testenv.Errno(unix.EPERM)},
+		"capabilities": {Nobody: true, Caps: []uintptr{unix.CAP_PERFMON, unix.CAP_BPF}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			if limits.Inside(t) {
+				conform(t)
+			}
+		})
+	}
+}
+
+func conform(t *testing.T) {
+	onEachEngine(t, func(t *testing.T, engine profiler.Engine) {
+		t.Run("totals", func(t *testing.T) { testTotals(t, engine) })
+		t.Run("library", func(t *testing.T) { e2e.Measured(testLibrary)(t, engine) })
+		t.Run("tags", func(t *testing.T) { e2e.Measured(testTags)(t, engine) })
+		t.Run("short threads", func(t *testing.T) { testShortThreads(t, engine) })
+		t.Run("beside others", func(t *testing.T) { e2e.Measured(testBesideOthers)(t, engine) })
+	})
+}
+
+func at(engine profiler.Engine, hz int) []profiler.Option {
+	return []profiler.Option{profiler.WithEngine(engine), profiler.WithEvents(fmt.Sprintf("cpu/freq=%d/", hz))}
+}
+
+// slack widens a tolerance on an emulator, where a signal takes so long that it
+// changes the load.
+func slack(tolerance float64) float64 {
+	if testenv.Emulated() {
+		return 3*tolerance + 0.05
+	}
+	return tolerance
+}
+
+// runtimeMargin is for stacks from runtime/pprof. It drops the periods that pass while a
+// crowded machine lets no tick find the thread: up to 9% with six busy threads on two cores.
+const runtimeMargin = 0.25
+
+// ofStacks returns the tolerance for the value of an engine's real stacks.
+func ofStacks(engine profiler.Engine, tolerance float64) float64 {
+	if engine == profiler.EngineRuntime {
+		return max(slack(tolerance), runtimeMargin)
+	}
+	return slack(tolerance)
+}
+
+// highRate is as many samples a second as the machine can bear.
+func highRate() int {
+	if testenv.Emulated() {
+		return 499
+	}
+	return 4999
+}
+
+// testTotals spends half its time in system calls.
+//
+// Samples are systematic, so each stretch of work on a thread is off by less than one
+// period and the tick by which a timer is late: 14 ms at 99 Hz. That is under 1% of the
+// total of 1.6 s, with room for the runtime's other threads, and under 2% of each half.
+// On a crowded machine a late timer also moved up to 4% from one half to the other.
+func testTotals(t *testing.T, engine profiler.Engine) {
+	for _, hz := range []int{99, highRate()} {
+		if hz != 99 && engine == profiler.EngineRuntime {
+			continue // it has one rate
+		}
+		t.Run(fmt.Sprint(hz), func(t *testing.T) {
+			testenv.Measure(t, func(m *testenv.Measurement) { measureTotals(t, m, engine, hz) })
+		})
+	}
+}
+
+func measureTotals(t *testing.T, m *testenv.Measurement, engine profiler.Engine, hz int) {
+	zero := load.OpenZero(t)
+	var inKernel, inGo time.Duration
+	result := e2e.Profile(t, func() {
+		clock.CPUTimeOf(func() {
+			e2e.Tag("read", func() { inKernel = clock.CPUTimeOf(func() { load.For(800*time.Millisecond, zero.Read) }) })
+			e2e.Tag("compute", func() { inGo = clock.CPUTimeOf(func() { load.For(800*time.Millisecond, load.Compute) }) })
+		})
+	}, at(engine, hz)...)
+
+	cpu := result.Events["cpu"]
+	e2e.Near(m, "the total", cpu.Value(), result.CPU, slack(0.03))
+	e2e.Near(m, "the total of the load's stacks", cpu.With("load.For").Value(), inKernel+inGo, ofStacks(engine, 0.03))
+	e2e.Near(m, "the time in system calls", cpu.Tagged("read").With("syscall.Read", "load.(*ZeroReader).Read", "load.For").Value(), inKernel, ofStacks(engine, 0.1))
+	e2e.Near(m, "the time in Go", cpu.Tagged("compute").With("load.Spin", "load.Compute", "load.For").Value(), inGo, ofStacks(engine, 0.1))
+	checkKernelFrames(m, result)
+}
+
+func checkKernelFrames(m *testenv.Measurement, result *e2e.Result) {
+	reads := result.Events["cpu"].Tagged("read")
+	if !result.Status.Events[0].KernelFrames {
+		if !slices.ContainsFunc(result.Status.Missing, func(gap profiler.Gap) bool { return containsFold(gap.What, "kernel") }) {
+			m.Test.Errorf("Status does not say that kernel frames are missing:\n%v", result.Status)
+		}
+		return
+	}
+	leaf := "read_zero"
+	if host.Check().KernelSymbols() != nil {
+		leaf = "[kernel]"
+	}
+	reachesGo := func(s e2e.Sample) bool {
+		return s.InKernel() && s.Whole() && s.Has(leaf, "syscall.Read", "load.(*ZeroReader).Read", "load.For", "profiler.Do")
+	}
+	reads.With(leaf).Most(m, "from the kernel to Go", 25, 1-slack(0.1), reachesGo)
+	// Of a read of 4 MiB, under 1% is outside the copy; interrupts take a little more.
+	e2e.Near(m, "the samples in the kernel", reads.Where(reachesGo).Count(), reads.Count(), slack(0.1))
+}
+
+func testLibrary(t *testing.T, m *testenv.Measurement, engine profiler.Engine) {
+	if testenv.Emulated() {
+		t.Skip("the guest has no libraries")
+	}
+	step := cload.Bzip2(t)
+	result := e2e.Profile(t, func() { e2e.Tag("bzip2", func() { load.For(600*time.Millisecond, step) }) }, at(engine, 1999)...)
+	cpu := result.Events["cpu"]
+	if engine == profiler.EngineRuntime {
+		cpu.Tagged("bzip2").Most(m, "the Go callers of C", 30, 0.9, func(s e2e.Sample) bool { return s.Has("runtime.cgocall", "cload.compress", "load.For") })
+		return
+	}
+	cpu.With("@libbz2").Most(m, "in libbz2", 100, 0.99, func(s e2e.Sample) bool {
+		return s.Whole() && s.Tags[e2e.TagKey] == "bzip2" &&
+			s.Has("BZ2_bzBuffToBuffCompress", "cload_compress", "runtime.cgocall", "cload.compress", "load.For", "profiler.Do")
+	})
+}
+
+// The stack of a sample in one of these says which tag it must have.
+//
+//go:noinline
+func workA() { _ = load.Spin(30000) }
+
+//go:noinline
+func workB() { _ = load.Spin(30000) }
+
+//go:noinline
+func workC() { _ = load.Spin(30000) }
+
+// testTags has eight goroutines change their tags about every 30 µs.
+func testTags(t *testing.T, m *testenv.Measurement, engine profiler.Engine) {
+	works := []func(){workA, workB, workC}
+	names := []string{"engines.workA", "engines.workB", "engines.workC"}
+	result := e2e.Profile(t, func() {
+		var group sync.WaitGroup
+		for g := range 8 {
+			group.Go(func() {
+				load.For(time.Second, func() {
+					for i := range 30 {
+						which := (g + i) % len(works)
+						e2e.Tag(names[which], works[which])
+					}
+				})
+			})
+		}
+		group.Wait()
+	}, at(engine, highRate())...)
+
+	var all e2e.Samples
+	for _, name := range names {
+		samples := result.Events["cpu"].With(name)
+		samples.Most(m, "wrong tags", 1, 1, func(s e2e.Sample) bool { return len(s.Tags) == 0 || len(s.Tags) == 1 && s.Tags[e2e.TagKey] == name })
+		all = append(all, samples...)
+	}
+	all.Most(m, "missing tags", 40, 0.995, func(s e2e.Sample) bool { return len(s.Tags) > 0 })
+}
+
+//go:noinline
+func shortGoThread() time.Duration {
+	runtime.LockOSThread() // so that the thread ends with the goroutine
+	began, _ := clock.ThreadCPU(0)
+	for {
+		_ = load.Spin(1e5)
+		if now, _ := clock.ThreadCPU(0); now-began >= shortLife {
+			return now - began
+		}
+	}
+}
+
+const shortLife = 30 * time.Millisecond
+
+// testShortThreads runs 50 threads, one after the other. Each is counted to within a
+// period of 10 ms at random, which makes 4 ms or less as a standard deviation, and 2% of
+// the 1.5 s that all take.
+func testShortThreads(t *testing.T, engine profiler.Engine) {
+	tolerance := map[profiler.Engine]float64{profiler.EngineTimer: 0.2, profiler.EngineRuntime: 0.35}[engine]
+	check := func(t *testing.T, frame string, thread func() time.Duration) {
+		testenv.Measure(t, func(m *testenv.Measurement) {
+			var used time.Duration
+			result := e2e.Profile(t, func() {
+				for range 50 {
+					used += thread()
+				}
+			}, at(engine, 99)...)
+			e2e.Near(m, "the time of short threads", result.Events["cpu"].With(frame).Value(), used, slack(max(tolerance, 0.1)))
+		})
+	}
+	t.Run("Go", func(t *testing.T) {
+		check(t, "engines.shortGoThread", func() time.Duration {
+			used := make(chan time.Duration)
+			go func() { used <- shortGoThread() }()
+			return <-used
+		})
+	})
+	if engine != profiler.EngineRuntime && os.Getenv("SELFPERF_TEST_LONG") != "" {
+		t.Run("C", func(t *testing.T) {
+			cload.Need(t)
+			check(t, "cload_short_thread", func() time.Duration { return cload.Thread(t, shortLife) })
+		})
+	}
+}
