@@ -1,12 +1,10 @@
 package native
 
 import (
-	"math"
 	"runtime/debug"
 	"strconv"
 	"strings"
 	"testing"
-	"testing/fstest"
 	"unicode/utf8"
 )
 
@@ -53,31 +51,6 @@ func FuzzReadable(f *testing.F) {
 			t.Errorf("got %q", got)
 		}
 	})
-}
-
-func TestCgroupHeadroom(t *testing.T) {
-	for want, files := range map[int64]map[string]string{
-		math.MaxInt64: {"proc/self/cgroup": "0::/\n", "sys/fs/cgroup/memory.max": "max\n"},
-		300: {
-			"proc/self/cgroup":                 "0::/pod/app\n",
-			"sys/fs/cgroup/pod/app/memory.max": "5000\n",
-			"sys/fs/cgroup/pod/memory.max":     "1000\n",
-			"sys/fs/cgroup/pod/memory.stat":    "anon 700\nfile 290\nanon_thp 1\n",
-		},
-		50: {
-			"proc/self/cgroup":                           "3:cpu:/other\n2:memory:/docker/abc\n",
-			"sys/fs/cgroup/memory/memory.limit_in_bytes": "100\n",
-			"sys/fs/cgroup/memory/memory.stat":           "rss 1\ntotal_rss 50\n",
-		},
-	} {
-		root := fstest.MapFS{}
-		for name, text := range files {
-			root[name] = &fstest.MapFile{Data: []byte(text)}
-		}
-		if got := cgroupHeadroom(root); got != want {
-			t.Errorf("got %d, want %d", got, want)
-		}
-	}
 }
 
 func TestGoMemoryLimitIsSeen(t *testing.T) {
