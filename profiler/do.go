@@ -30,10 +30,10 @@ func appendTags(dst []labels.Label, tags []attribute.KeyValue) []labels.Label {
 	return dst
 }
 
-// text spares a string the call of String, which copies the whole value.
+// text spares a string the call of Emit, which copies the whole value.
 func text(v *attribute.Value) string {
 	if v.Type() == attribute.STRING {
 		return v.AsString()
 	}
-	return v.String()
+	return v.Emit()
 }

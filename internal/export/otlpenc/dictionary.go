@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"go.opentelemetry.io/otel/attribute"
-	semconv "go.opentelemetry.io/otel/semconv/v1.45.0"
+	semconv "go.opentelemetry.io/otel/semconv/v1.37.0"
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/selfperf/selfperf/internal/intern"

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"go.opentelemetry.io/otel/attribute"
-	semconv "go.opentelemetry.io/otel/semconv/v1.45.0"
+	semconv "go.opentelemetry.io/otel/semconv/v1.37.0"
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/selfperf/selfperf/internal/model"
@@ -68,7 +68,7 @@ func encodeProfile(d *dictionary, part part, o Options) message {
 		fixed64(3, uint64(p.Start.UnixNano())).varint(4, uint64(max(p.Duration, 0))).
 		bytes(5, d.valueType(periodType)).varint(6, uint64(max(p.Period, 1))).bytes(7, id)
 	if len(p.Comments) > 0 {
-		m = m.packed(11, protowire.AppendVarint(nil, d.attribute(semconv.PprofProfileComment(p.Comments...))))
+		m = m.packed(11, protowire.AppendVarint(nil, d.attribute(attribute.StringSlice("pprof.profile.comment", p.Comments))))
 	}
 	return m
 }

@@ -12,7 +12,7 @@ import (
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/sdk/resource"
-	semconv "go.opentelemetry.io/otel/semconv/v1.45.0"
+	semconv "go.opentelemetry.io/otel/semconv/v1.37.0"
 
 	"github.com/selfperf/selfperf/internal/model"
 )
@@ -109,7 +109,7 @@ func (r Request) Encode() []byte {
 func encodeResource(r *resource.Resource) message {
 	var m message
 	for _, kv := range r.Attributes() {
-		if kv.Value.Type() != attribute.EMPTY {
+		if kv.Value.Type() != attribute.INVALID {
 			m = m.bytes(1, keyValue(kv))
 		}
 	}

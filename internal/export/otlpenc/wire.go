@@ -70,16 +70,19 @@ func anyValue(v attribute.Value) message {
 		return array(v.AsInt64Slice(), attribute.Int64Value)
 	case attribute.FLOAT64SLICE:
 		return array(v.AsFloat64Slice(), attribute.Float64Value)
-	case attribute.SLICE:
-		return array(v.AsSlice(), func(v attribute.Value) attribute.Value { return v })
-	case attribute.MAP:
+	}
+	// Newer versions of otel than ours have more kinds, which we cannot name.
+	switch v := v.AsInterface().(type) {
+	case []attribute.Value:
+		return array(v, func(v attribute.Value) attribute.Value { return v })
+	case []attribute.KeyValue:
 		var list message
-		for _, kv := range v.AsMap() {
+		for _, kv := range v {
 			list = list.bytes(1, keyValue(kv))
 		}
 		return m.bytes(6, list)
-	case attribute.BYTESLICE:
-		return m.bytes(7, v.AsByteSlice())
+	case []byte:
+		return m.bytes(7, v)
 	}
 	return m
 }

@@ -37,7 +37,7 @@ type assembler struct {
 func (a *assembler) emit(code ...asm.Instruction) {
 	for _, ins := range code {
 		a.code = append(a.code, ins)
-		a.size += int(ins.Width())
+		a.size += int(ins.Size() / asm.InstructionSize)
 	}
 }
 
