@@ -31,6 +31,7 @@ type onCPU struct {
 	// pending[:count] wait for their samples, oldest first. The rest lend their buffers.
 	pending []pending
 	count   int
+	marked  []sample.Frame // a spare buffer
 }
 
 // pending is one tick of a goroutine that was on a CPU.
@@ -93,6 +94,9 @@ func (o *onCPU) resolve(until int64, sink engine.Sink) {
 			p.Frames = append(p.Frames[:0], cpu.Frames...)
 		} else if len(p.Frames) == 0 {
 			p.Frames = append(p.Frames, sample.Frame{Kind: sample.Unsampled})
+		} else {
+			o.marked = appendMarked(o.marked[:0], p.Frames, p.state)
+			p.Frames, o.marked = o.marked, p.Frames
 		}
 		tags := appendState(p.Tags, p.state)
 		p.Tags = tags

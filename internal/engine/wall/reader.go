@@ -1,8 +1,6 @@
 package wall
 
 import (
-	"encoding/binary"
-
 	"github.com/selfperf/selfperf/internal/goruntime"
 	"github.com/selfperf/selfperf/internal/platform/clock"
 	"github.com/selfperf/selfperf/internal/sample"
@@ -97,29 +95,12 @@ func (r *reader) stack(g uint64, seen goruntime.Glance) ([]sample.Frame, bool) {
 	if f, ok := goruntime.FuncAt(p.PC); ok && f.Entry() == p.PC {
 		pc = p.PC
 	}
-	view := sample.View{Addr: p.StackAddr, Bytes: p.Stack, Links: r.findLinks(&p)}
-	r.raw = sample.Raw{Go: sample.Goroutine{Lo: p.Lo, Hi: p.Hi, View: view}}
+	r.raw = sample.Raw{Go: sample.Goroutine{Lo: p.Lo, Hi: p.Hi, View: sample.View{Addr: p.StackAddr, Bytes: p.Stack}}}
+	// The links lead past a call from C, whose frames are on a stack that we do not read.
+	r.links = r.Layout.AppendLinks(r.links[:0], &r.raw.Go, p.FP, false, r.Event.MaxStack)
+	r.raw.Go.Links = r.links
 	r.raw.Regs.R[linkRegister] = p.LR
 	return r.unwind(pc, p.SP), true
-}
-
-// findLinks follows the frame pointers in the copy of a stack. They lead past a
-// call from C, whose frames are on a stack that we do not read.
-func (r *reader) findLinks(p *goruntime.Parked) []sample.Link {
-	r.links = r.links[:0]
-	for fp := p.FP; fp >= p.StackAddr && fp < p.Hi && fp-p.StackAddr+16 <= uint64(len(p.Stack)); {
-		record := p.Stack[fp-p.StackAddr:]
-		next, ret := binary.NativeEndian.Uint64(record), binary.NativeEndian.Uint64(record[8:])
-		if r.Layout.CallbackLo <= ret && ret < r.Layout.CallbackHi {
-			next = fp + r.Layout.CallbackLink
-		}
-		r.links = append(r.links, sample.Link{FP: fp, Return: ret})
-		if next <= fp {
-			break
-		}
-		fp = next
-	}
-	return r.links
 }
 
 func (r *reader) unwind(pc, sp uint64) []sample.Frame {
@@ -170,4 +151,13 @@ func (r *reader) appendNative(frames []sample.Frame, sp, pc uint64) []sample.Fra
 		frames = append(frames, f)
 	}
 	return append(frames, sample.Frame{Kind: sample.Truncated})
+}
+
+// appendMarked appends frames. If they are those of a goroutine in C and lack the C
+// frames, for whatever reason, it puts [truncated] in their place.
+func appendMarked(dst, frames []sample.Frame, state stateName) []sample.Frame {
+	if state == stateCgo && len(frames) > 0 && frames[0].Kind == sample.Go {
+		dst = append(dst, sample.Frame{Kind: sample.Truncated})
+	}
+	return append(dst, frames...)
 }

@@ -26,7 +26,9 @@ type scanner struct {
 	list  []uint64 // the address of each g
 	slots []slot   // what is known of each
 	due   []int32  // those that this tick must attend to
-	out   sample.Stack
+
+	out    sample.Stack
+	frames []sample.Frame // those of out
 
 	last, now int64 // the times of the latest scan that is complete, and of this tick
 	before    int64 // when the goroutine that is attended to was last looked at

@@ -115,6 +115,7 @@ func (s *scanner) handOver(sl *slot, until, tick int64) {
 
 func (s *scanner) emit(r *record, meta sample.Meta) {
 	meta.Tags, meta.Untagged = r.tags, r.untagged
-	s.out = sample.Stack{Meta: meta, Frames: r.frames}
+	s.frames = appendMarked(s.frames[:0], r.frames, r.state)
+	s.out = sample.Stack{Meta: meta, Frames: s.frames}
 	s.Sink.Stack(&s.out)
 }

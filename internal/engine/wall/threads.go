@@ -124,7 +124,12 @@ func parseStack(text []byte) (names []string, offsets []uint64) {
 func (t *threads) describe(info *engine.Info) {
 	info.NativeFrames, info.KernelFrames = t.noRegisters == nil, t.noRegisters == nil && t.noKernel == nil
 	if t.noRegisters != nil {
-		info.Gaps = append(info.Gaps, engine.Gap{What: "native and kernel frames of blocked goroutines", Why: t.noRegisters.Error()})
+		gap := engine.Gap{What: "native and kernel frames of blocked goroutines", Why: t.noRegisters.Error()}
+		if errors.Is(t.noRegisters, fs.ErrPermission) {
+			gap.Why += ": the process is not dumpable, as after setcap or a change of user"
+			gap.Fix = "start it as its final user, with ambient capabilities instead of file capabilities"
+		}
+		info.Gaps = append(info.Gaps, gap)
 	} else if t.noKernel != nil {
 		info.Gaps = append(info.Gaps, engine.Gap{
 			What: "kernel frames of blocked goroutines", Why: t.noKernel.Error(), Fix: "grant CAP_SYS_ADMIN and CAP_SYSLOG",
