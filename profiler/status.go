@@ -20,6 +20,9 @@ type Status struct {
 	Events []EventStatus
 	// Recorder is the flight recorder, or nil. Its samples are not counted.
 	Recorder *EventStatus
+	// Helpers are the events that are sampled only because others need them: "wall" for slow
+	// requests, and "cpu" for the stacks of running goroutines in "wall". They have no profiles.
+	Helpers []EventStatus
 	// Missing lists what profiles lack.
 	Missing []Gap
 	// Exporters has an entry for each place that profiles go to, files included.
@@ -133,6 +136,9 @@ func (p *Profiler) Status() Status {
 	}
 	if r.Recorder != nil {
 		s.Recorder = new(eventStatus(r.Recorder))
+	}
+	for _, e := range r.Helpers {
+		s.Helpers = append(s.Helpers, eventStatus(&e))
 	}
 	if p.disabled {
 		s.Missing = append(s.Missing, Gap{What: "all profiles", Why: disabledByVariable, Fix: "unset it"})

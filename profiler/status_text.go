@@ -24,6 +24,9 @@ func (s Status) String() string {
 	if s.Recorder != nil {
 		lines = append(lines, "flight recorder: "+s.Recorder.method())
 	}
+	for _, e := range s.Helpers {
+		lines = append(lines, fmt.Sprintf("helper %s: %s; %d samples, %d lost", e.Name, e.method(), e.Samples, e.Lost))
+	}
 	for _, gap := range s.Missing {
 		lines = append(lines, "missing "+gap.String())
 	}

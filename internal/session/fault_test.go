@@ -40,7 +40,8 @@ func TestAPanicIsReportedAndOtherEventsGoOn(t *testing.T) {
 					panic("a fault in " + place)
 				}
 			}
-			s.sources[0].stream = faulty{s.sources[0].stream, fail}
+			st := s.continuous[0].stream
+			st.source, st.blocks = faulty{st.source, fail}, place != "Poll"
 			var delivered atomic.Int64
 			s.Run(func(b *model.Batch) {
 				if slices.ContainsFunc(b.Profiles, func(p *model.Profile) bool { return p.Event == "heap" }) {

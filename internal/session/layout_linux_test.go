@@ -44,3 +44,17 @@ func TestUnknownLayoutLeavesTheRuntimeEngine(t *testing.T) {
 		}
 	}
 }
+
+func TestAHelperThatFailsIsReportedOnce(t *testing.T) {
+	s := open(t, engine.Timer, "")
+	s.platform.layoutErr = errors.New("refused by the test")
+	for range 3 {
+		if _, err := s.Window(t.Context(), time.Millisecond, parse(t, "wall")); err != nil {
+			t.Fatal(err)
+		}
+		s.Report()
+	}
+	if faults := s.faults.list(); len(faults) != 1 || len(s.streams) != 0 {
+		t.Errorf("faults: %v; %d streams are left", faults, len(s.streams))
+	}
+}

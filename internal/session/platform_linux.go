@@ -30,7 +30,7 @@ type platform struct {
 
 // open returns a reader of our own memory, or nil.
 func (p *platform) open(cfg Config) io.ReaderAt {
-	p.checkRights(cfg)
+	p.rights, p.kernelNames = checkRights(cfg.Engine)
 	p.layout, p.layoutErr = goruntime.Load()
 	p.memory, _ = memory.Open(p.rights.Safe.ProcessVMReadv == nil) // mappings count what they cannot read
 	return p.reader()
@@ -43,36 +43,42 @@ func (p *platform) reader() io.ReaderAt {
 	return p.memory
 }
 
-func (p *platform) checkRights(cfg Config) {
-	// A machine's first perf event takes the kernel some time, so try none in vain.
-	if cfg.Engine == engine.Timer || cfg.Engine == engine.Runtime {
-		p.rights = host.Settings()
-		return
-	}
-	if p.rights, p.kernelNames = host.Check(), nil; p.rights.Kernel != nil {
-		return
-	}
-	if err := p.rights.KernelSymbols(); err != nil {
-		p.kernelNames = []engine.Gap{p.rights.Explain("names of kernel frames", err)}
-	}
+// checkRights finds out again what the process may do. That takes a while, so it runs without the mutex.
+func (s *Session) checkRights() {
+	rights, kernelNames := checkRights(s.cfg.Engine)
+	s.locked(func() { s.platform.rights, s.platform.kernelNames = rights, kernelNames })
 }
 
-func (p *platform) openSampler(s *Session, src *source, limits budget.Limits, recorderBytes int) (engine.Stream, error) {
+func checkRights(engineName string) (rights *host.Rights, kernelNames []engine.Gap) {
+	// A machine's first perf event takes the kernel some time, so try none in vain.
+	if engineName == engine.Timer || engineName == engine.Runtime {
+		return host.Settings(), nil
+	}
+	if rights = host.Check(); rights.Kernel != nil {
+		return rights, nil
+	}
+	if err := rights.KernelSymbols(); err != nil {
+		kernelNames = []engine.Gap{rights.Explain("names of kernel frames", err)}
+	}
+	return rights, kernelNames
+}
+
+func (p *platform) openSampler(s *Session, st *stream, limits budget.Limits, recorderBytes int) (engine.Stream, error) {
 	err := p.layoutErr
 	if err == nil && p.env == nil {
 		p.env, err = sampler.NewEnv(s.poller, s.maps, p.layout)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("the %s engine cannot sample %s: %w", s.cfg.Engine, src.event.Name, err)
+		return nil, fmt.Errorf("the %s engine cannot sample %s: %w", s.cfg.Engine, st.event.Name, err)
 	}
-	stream, err := p.env.Open(sampler.Config{
-		Event: src.event, Engine: s.cfg.Engine, Rights: p.rights, Sink: src, RecorderBytes: recorderBytes,
+	source, err := p.env.Open(sampler.Config{
+		Event: st.event, Engine: s.cfg.Engine, Rights: p.rights, Sink: st, RecorderBytes: recorderBytes,
 		Budget: limits,
 	})
 	if err != nil {
 		return nil, err
 	}
-	return stream, nil
+	return source, nil
 }
 
 // mayUseTimers returns an error if runtime/pprof's timers would kill the process.

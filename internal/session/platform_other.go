@@ -18,17 +18,18 @@ type platform struct{ layout *goruntime.Layout }
 
 func (*platform) open(Config) io.ReaderAt                     { return nil }
 func (*platform) reader() io.ReaderAt                         { return nil }
-func (*platform) checkRights(Config)                          {}
 func (*platform) mayUseTimers() error                         { return nil }
 func (*platform) poll() time.Duration                         { return time.Hour }
 func (*platform) nameThreads(map[int32]bool) map[int32]string { return nil }
 func (*platform) kernelNameGaps() []engine.Gap                { return nil }
 func (*platform) close()                                      {}
 
-func (*platform) openSampler(s *Session, src *source, _ budget.Limits, _ int) (engine.Stream, error) {
+func (*platform) openSampler(s *Session, st *stream, _ budget.Limits, _ int) (engine.Stream, error) {
 	return nil, fmt.Errorf("the %s engine cannot sample %s on %s/%s: it needs Linux on amd64 or arm64",
-		s.cfg.Engine, src.event.Name, runtime.GOOS, runtime.GOARCH)
+		s.cfg.Engine, st.event.Name, runtime.GOOS, runtime.GOARCH)
 }
+
+func (*Session) checkRights() {}
 
 // measure adds the time that f takes to the session's cost.
 func (s *Session) measure(f func()) {

@@ -3,7 +3,6 @@ package session
 import (
 	"time"
 
-	"github.com/selfperf/selfperf/internal/event"
 	"github.com/selfperf/selfperf/internal/platform/clock"
 )
 
@@ -19,11 +18,17 @@ func (s *Session) read() time.Duration {
 	return wait
 }
 
+// pollAll reads the samples that have arrived, and returns when that is next due.
 func (s *Session) pollAll() time.Duration {
-	s.tendHelpers()
+	if s.stopped {
+		return 0
+	}
+	s.assignRoles()
 	began, wait := clock.Monotonic(), s.pollThreads()
-	for src := range s.all {
-		s.use(src, func() { wait = min(wait, src.stream.Poll()) })
+	for _, st := range s.streams {
+		if !st.blocks {
+			st.call(func() { wait = min(wait, st.source.Poll()) })
+		}
 	}
 	return max(min(wait, s.noteSlow(began)), 0)
 }
@@ -34,18 +39,4 @@ func (s *Session) pollThreads() time.Duration {
 	wait := time.Second
 	s.contain("new threads", func() { wait = s.platform.poll() })
 	return wait
-}
-
-// all yields every source that has a stream of its own. Those of wall time come
-// last, since they use the samples of others.
-func (s *Session) all(yield func(*source) bool) {
-	for _, ofWall := range [...]bool{false, true} {
-		for _, list := range [...][]*source{s.sources, s.windows, {s.recorder, s.helpers.cpu, s.helpers.watched}} {
-			for _, src := range list {
-				if src != nil && src.stream != nil && (src.event.Kind == event.Wall) == ofWall && !yield(src) {
-					return
-				}
-			}
-		}
-	}
 }

@@ -2,13 +2,12 @@ package session
 
 import (
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/selfperf/selfperf/internal/engine"
-	"github.com/selfperf/selfperf/internal/engine/budget"
 	"github.com/selfperf/selfperf/internal/event"
 	"github.com/selfperf/selfperf/internal/model"
-	"github.com/selfperf/selfperf/internal/platform/clock"
 	"github.com/selfperf/selfperf/internal/sample"
 )
 
@@ -19,73 +18,95 @@ type RecorderConfig struct {
 	MaxBytes int
 }
 
-func (s *Session) openRecorder(cfg RecorderConfig) (src *source, err error) {
+func (st *stream) records() bool { return st.purpose == forRecorder }
+
+func (s *Session) openRecorder() error {
 	if s.cfg.Engine == engine.Runtime {
-		return nil, errors.New("the runtime engine cannot record")
+		return errors.New("flight recorder: the runtime engine cannot record")
 	}
-	src = s.newSource(cfg.Event)
-	src.stream, err = s.platform.openSampler(s, src, budget.Limits{Share: s.cfg.Budget}, cfg.MaxBytes)
-	return src, err
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	st := s.newStream(s.cfg.Recorder.Event, forRecorder)
+	if err := s.openPolled(st); err != nil {
+		return fmt.Errorf("flight recorder: %w", err)
+	}
+	s.list(st)
+	return nil
 }
 
 // Snapshot returns what the flight recorder holds, while it goes on.
 func (s *Session) Snapshot() (*model.Batch, error) {
-	c, err := s.cutSnapshot()
-	if err != nil {
+	if err := s.enter(); err != nil {
 		return nil, err
 	}
 	defer s.workers.Done()
+	end := now()
+	recorder, replay, err := s.holdRecording(end.monotonic)
+	if err != nil {
+		return nil, err
+	}
+	// The samples are unwound one at a time, so that the reader gets its turns.
+	shot := &snapshot{stream: s.newStream(recorder.event, forWindow), first: end.monotonic, last: end.monotonic}
+	shot.blocks = true
+	sub := newSubscription(recorder.event)
+	sub.join(shot.stream)
+	if !s.contain("a snapshot", func() { replay(shot) }) {
+		return nil, errRecorderFailed
+	}
+	// The window is as long as the memory has lasted.
+	sub.stream, sub.since = recorder, moment{wall: end.wall.Add(time.Duration(shot.first - end.monotonic)), monotonic: shot.first}
+	var c cut
+	s.locked(func() { c = s.cut(sub, end) })
 	return s.nameOnDemand([]cut{c})
 }
 
-// cutSnapshot counts the caller among the workers if it succeeds.
-func (s *Session) cutSnapshot() (c cut, err error) {
+var errRecorderFailed = errors.New("the flight recorder has failed; Status says why")
+
+// holdRecording takes hold of the samples of the window that ends at the given time.
+func (s *Session) holdRecording(end int64) (recorder *stream, replay func(engine.Sink), err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	switch {
-	case s.stopped:
-		return c, ErrStopped
-	case s.recorder == nil:
-		return c, errors.New("there is no flight recorder: start the profiler with WithFlightRecorder")
+	if recorder = s.find((*stream).records); recorder == nil {
+		return nil, nil, errors.New("there is no flight recorder: start the profiler with WithFlightRecorder")
 	}
-	end := now()
-	shot := &snapshot{source: s.newSource(s.recorder.event), first: end.monotonic, last: end.monotonic}
-	shot.leader = s.recorder
 	s.pollThreads()
-	s.use(s.recorder, func() {
-		s.recorder.stream.(engine.Recorder).Snapshot(end.monotonic-int64(s.cfg.Recorder.Window), shot)
+	recorder.call(func() {
+		var kept keptSamples
+		recorder.source.(engine.Recorder).Snapshot(end-int64(s.cfg.Recorder.Window), &kept)
+		replay = kept.replay
 	})
-	if s.recorder.stream == nil {
-		return c, errors.New("the flight recorder has failed; Status says why")
+	if recorder.source == nil {
+		return nil, nil, errRecorderFailed
 	}
-	// The window is as long as the memory has lasted.
-	shot.since = moment{wall: end.wall.Add(time.Duration(shot.first - end.monotonic)), monotonic: shot.first}
-	s.workers.Add(1)
-	return s.cut(shot.source, end), nil
+	return recorder, replay, nil
 }
 
-// snapshot is a source that notes its first sample, and takes none from after the call.
+// keptSamples is a sink that copies the samples of a recorder.
+type keptSamples struct {
+	engine.Sink
+	all []*sample.Raw
+}
+
+func (k *keptSamples) Raw(raw *sample.Raw) {
+	k.all = append(k.all, new(sample.Raw))
+	k.all[len(k.all)-1].CopyFrom(raw)
+}
+
+func (k *keptSamples) replay(sink engine.Sink) {
+	for _, raw := range k.all {
+		sink.Raw(raw)
+	}
+}
+
+// snapshot is a sink that notes its first sample, and takes none from after the call.
 type snapshot struct {
-	*source
+	*stream
 	first, last int64
-	polled      int64 // when the other streams last were
 }
-
-const snapshotPoll = 10 * time.Millisecond
 
 func (s *snapshot) Raw(raw *sample.Raw) {
 	if raw.Time < s.last {
 		s.first = min(s.first, raw.Time)
-		s.source.Raw(raw)
-	}
-	// The reader waits for the mutex meanwhile, so its work is done here.
-	if clock.Monotonic()-s.polled >= int64(snapshotPoll) {
-		s.session.pollThreads()
-		for src := range s.session.all {
-			if src != s.leader {
-				s.session.use(src, func() { src.stream.Poll() })
-			}
-		}
-		s.polled = clock.Monotonic()
+		s.stream.Raw(raw)
 	}
 }

@@ -1,7 +1,6 @@
 package session
 
 import (
-	"log/slog"
 	"testing"
 	"time"
 
@@ -11,37 +10,30 @@ import (
 	"github.com/selfperf/selfperf/internal/sample"
 )
 
-// slowRecorder counts its polls, and takes its time over a snapshot of five samples.
-type slowRecorder struct{ polls int }
+// fakeRecorder has five samples, and calls between before it hands over each.
+type fakeRecorder struct {
+	fakeStream
+	between func()
+}
 
-func (r *slowRecorder) Poll() time.Duration { r.polls++; return time.Hour }
-func (*slowRecorder) Flush()                {}
-func (*slowRecorder) Close()                {}
-func (*slowRecorder) Info() engine.Info     { return engine.Info{Period: 1} }
-
-func (*slowRecorder) Snapshot(_ int64, sink engine.Sink) {
+func (r *fakeRecorder) Snapshot(_ int64, sink engine.Sink) {
 	for range 5 {
-		time.Sleep(2 * snapshotPoll)
-		sink.Raw(&sample.Raw{Meta: sample.Meta{Time: clock.Monotonic(), Count: 1, Value: 1}})
+		sink.Raw(&sample.Raw{Meta: sample.Meta{Time: clock.Monotonic() - int64(time.Minute), Count: 1, Value: 1}})
 	}
 }
 
-// No reader runs here, as none can while a snapshot has the mutex.
 func TestSnapshotKeepsTheOtherStreamsRead(t *testing.T) {
-	s, err := Open(Config{Engine: engine.Runtime, Logger: slog.New(slog.DiscardHandler)})
+	s := open(t, engine.Runtime, "")
+	continuous := new(fakeStream)
+	s.addFake(event.Event{}, forWindow, continuous)
+	s.cfg.Recorder = &RecorderConfig{Window: time.Hour}
+	s.addFake(event.Event{}, forRecorder, &fakeRecorder{between: func() { s.read() }})
+
+	batch, err := s.Snapshot()
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer s.free()
-	continuous, recorder := new(slowRecorder), new(slowRecorder)
-	s.cfg.Recorder = &RecorderConfig{Window: time.Hour}
-	s.sources, s.recorder = []*source{s.newSource(event.Event{})}, s.newSource(event.Event{})
-	s.sources[0].stream, s.recorder.stream = continuous, recorder
-
-	if _, err := s.Snapshot(); err != nil {
-		t.Fatal(err)
-	}
-	if continuous.polls != 5 || recorder.polls != 0 {
-		t.Errorf("the continuous stream was polled %d times and the recorder %d, want 5 and 0", continuous.polls, recorder.polls)
+	if got := batch.Profiles[0].Samples[0].Count; got != 5 {
+		t.Errorf("the snapshot has %d samples, want 5", got)
 	}
 }

@@ -20,6 +20,7 @@ type Report struct {
 	Running  bool
 	Events   []EventReport
 	Recorder *EventReport
+	Helpers  []EventReport
 	Gaps     []Gap
 
 	Mappings mapping.Stats
@@ -57,30 +58,37 @@ func (s *Session) Report() Report {
 		Mappings: s.maps.Stats(), Names: s.names.Stats(), Requests: s.store.Stats(),
 		Cost: time.Duration(s.cost.Load()), ProcessCPU: end.cpu - s.began.cpu,
 	}
-	report := func(src *source) EventReport {
-		e := EventReport{Event: src.event, Info: s.describe(src), Stats: src.totals}
-		e.Add(src.table.Stats())
-		r.Cost += e.Cost
-		return e
+	for _, sub := range s.continuous {
+		e := EventReport{Event: sub.event, Info: s.describe(sub.stream), Stats: s.totals[sub.event.Name]}
+		e.Add(sub.table.Stats())
+		r.Events = append(r.Events, e)
 	}
-	for _, src := range s.sources {
-		r.Events = append(r.Events, report(src))
-	}
-	if s.recorder != nil {
-		r.Recorder = new(report(s.recorder))
+	for _, st := range s.streams {
+		e := EventReport{Event: st.event, Info: s.describe(st), Stats: aggregate.Stats{Samples: st.taken, Lost: st.lost}}
+		if st.source != nil {
+			r.Cost += e.Cost
+		}
+		switch st.purpose {
+		case forRecorder:
+			r.Recorder = &e
+		case forHelp:
+			r.Helpers = append(r.Helpers, e)
+		}
 	}
 	return r
 }
 
-// describe adds to a source's own word what the process as a whole lacks.
-func (s *Session) describe(src *source) engine.Info {
-	var info engine.Info
-	s.contain("the state of "+src.event.Name, func() { info = src.describe() })
+// describe says how a stream runs, or last ran, and adds what the process as a whole lacks.
+func (s *Session) describe(st *stream) engine.Info {
+	info := st.info
+	if st.source != nil && !st.blocks {
+		s.contain("the state of "+st.event.Name, func() { info = st.source.Info() })
+	}
+	info.Gaps = slices.Concat(info.Gaps, st.gaps)
 	if info.KernelFrames {
 		info.Gaps = append(info.Gaps, s.platform.kernelNameGaps()...)
 	}
 	if s.cfg.Engine == engine.Runtime && info.Engine == engine.Runtime {
-		info.Gaps = slices.Clone(info.Gaps)
 		for i := range info.Gaps {
 			info.Gaps[i].Chosen = true
 		}
@@ -91,8 +99,8 @@ func (s *Session) describe(src *source) engine.Info {
 // gaps lists each thing that is missing once.
 func (s *Session) gaps() []Gap {
 	var gaps []Gap
-	add := func(name string, src *source) {
-		for _, gap := range s.describe(src).Gaps {
+	add := func(name string, st *stream) {
+		for _, gap := range s.describe(st).Gaps {
 			at := slices.IndexFunc(gaps, func(g Gap) bool { return g.Gap == gap })
 			if at < 0 {
 				at, gaps = len(gaps), append(gaps, Gap{Gap: gap})
@@ -100,13 +108,20 @@ func (s *Session) gaps() []Gap {
 			gaps[at].Events = append(gaps[at].Events, name)
 		}
 	}
-	for _, src := range s.sources {
-		add(src.event.Name, src)
+	for _, sub := range s.continuous {
+		add(sub.event.Name, sub.stream)
 	}
-	if s.recorder != nil {
-		add("flight recorder", s.recorder)
+	for _, st := range s.streams {
+		switch {
+		case st.purpose == forRecorder:
+			add("flight recorder", st)
+		case st.purpose == forHelp && st.role == capture.Wall:
+			add("wall time of slow requests", st)
+		case st.purpose == forHelp:
+			add("CPU samples for wall time", st)
+		}
 	}
-	for _, fault := range s.faults {
+	for _, fault := range s.faults.list() {
 		gaps = append(gaps, Gap{Gap: fault})
 	}
 	return gaps
@@ -140,8 +155,7 @@ func (s *Session) logGaps() {
 	var missing []string
 	s.locked(func() {
 		for _, gap := range s.gaps() {
-			if !gap.Chosen && !s.logged[gap.What] {
-				s.logged[gap.What] = true
+			if !gap.Chosen && s.faults.isNew(gap.What) {
 				missing = append(missing, gap.String())
 			}
 		}

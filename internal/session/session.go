@@ -1,16 +1,17 @@
 // Package session runs one profiler: it opens the streams, reads them, and cuts
 // their counts into profiles.
 //
+// A [stream] is one event being sampled. Each of its [subscription]s counts the samples
+// in a table of its own: for the continuous profiles, a window on demand, or a tap.
+//
 // Two goroutines do the work. The reader polls the streams, and unwinds and counts
 // their samples. The cutter takes the counts at each interval, and names and
-// delivers them, so that neither stalls the reader. One mutex covers the streams
-// and their tables, for these two and for callers; naming happens outside it.
+// delivers them, so that neither stalls the reader.
 package session
 
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"runtime/pprof"
 	"sync"
@@ -19,10 +20,10 @@ import (
 
 	"go.opentelemetry.io/otel/sdk/resource"
 
+	"github.com/selfperf/selfperf/internal/aggregate"
 	"github.com/selfperf/selfperf/internal/code/mapping"
 	"github.com/selfperf/selfperf/internal/code/symbol"
 	"github.com/selfperf/selfperf/internal/code/symbol/native"
-	"github.com/selfperf/selfperf/internal/engine"
 	"github.com/selfperf/selfperf/internal/engine/goprof"
 	"github.com/selfperf/selfperf/internal/event"
 	"github.com/selfperf/selfperf/internal/model"
@@ -47,6 +48,8 @@ type Config struct {
 }
 
 // Session is a running profiler. Any goroutine may call its methods.
+//
+// Its locks are taken in the order in which they are declared.
 type Session struct {
 	cfg        Config
 	poller     *poller.Poller
@@ -56,20 +59,27 @@ type Session struct {
 	store      *capture.Store
 	deliver    func(*model.Batch)
 	began      moment
-	cost       atomic.Int64 // CPU time of our own goroutines
+	cost       atomic.Int64 // CPU time of our own goroutines, and of the streams that were closed
+	onDemand   atomic.Int32 // events that windows sample now
+	faults     faults
 
-	mu       sync.Mutex
-	platform platform
-	sources  []*source // continuous
-	windows  []*source
-	recorder *source
-	helpers  helpers
-	runtime  goprof.Profiles
-	walls    []*source // those of all these that sample wall time
-	stopped  bool
-	ended    moment
-	faults   []engine.Gap // panics that were contained
-	logged   map[string]bool
+	// control is held to cut and deliver the continuous profiles, or to change which
+	// there are, so that batches leave in the order of time.
+	control sync.Mutex
+
+	// runtimeMu is held to call the streams that block. The reader and Report never take it.
+	runtimeMu sync.Mutex
+	runtime   goprof.Profiles
+
+	// mu covers the streams, their tables and the mappings. Nothing slow runs under it.
+	mu         sync.Mutex
+	platform   platform
+	streams    []*stream       // those of wall time last, since they use the samples of others
+	continuous []*subscription // one for each event, in their order
+	taps       []*subscription
+	totals     map[string]aggregate.Stats // of the intervals that were cut, by event
+	stopped    bool
+	ended      moment
 
 	stopping chan struct{}
 	settled  chan int64     // tells the cutter up to when slow requests have all their samples
@@ -87,7 +97,7 @@ func Open(cfg Config) (*Session, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Session{cfg: cfg, poller: p, wakeable: true, logged: make(map[string]bool), stopping: make(chan struct{})}
+	s := &Session{cfg: cfg, poller: p, wakeable: true, totals: make(map[string]aggregate.Stats), stopping: make(chan struct{})}
 	s.store, s.settled = capture.NewStore(s.wake), make(chan int64, 1)
 	s.maps = mapping.New(mapping.Options{Memory: s.platform.open(cfg)})
 	s.names = native.New(native.Options{})
@@ -95,7 +105,8 @@ func Open(cfg Config) (*Session, error) {
 	s.began = now()
 
 	if err := s.openAll(); err != nil {
-		s.closeStreams()
+		s.unsubscribe(s.continuous)
+		s.locked(s.closePolled)
 		s.free()
 		return nil, err
 	}
@@ -103,12 +114,13 @@ func Open(cfg Config) (*Session, error) {
 }
 
 func (s *Session) openAll() (err error) {
-	if s.sources, err = s.openSources(s.cfg.Events, true); err != nil {
+	if s.continuous, err = s.subscribeAll(s.cfg.Events, forProfiles); err != nil {
 		return err
 	}
+	s.locked(s.assignRoles)
 	if s.cfg.Recorder != nil {
-		if s.recorder, err = s.openRecorder(*s.cfg.Recorder); err != nil {
-			return fmt.Errorf("flight recorder: %w", err)
+		if err := s.openRecorder(); err != nil {
+			return err
 		}
 	}
 	if s.cfg.Strict {
@@ -123,7 +135,7 @@ func (s *Session) Run(deliver func(*model.Batch)) {
 	s.logGaps()
 	s.spawn(func() {
 		if err := s.poller.Run(s.read); err != nil {
-			s.locked(func() { s.noteFault("samples", err.Error()) })
+			s.faults.note(ourFault("samples", err.Error()))
 		}
 	})
 	s.spawn(s.cutEachInterval)
@@ -134,6 +146,18 @@ func (s *Session) spawn(f func()) {
 		pprof.SetGoroutineLabels(context.Background()) // not those of whoever called Start
 		f()
 	})
+}
+
+// enter counts the caller among the workers, for whom Stop waits, unless it is too late.
+// After success the caller calls s.workers.Done.
+func (s *Session) enter() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.stopped {
+		return ErrStopped
+	}
+	s.workers.Add(1)
+	return nil
 }
 
 // wake makes the reader poll soon.
@@ -151,44 +175,25 @@ func (s *Session) locked(f func()) {
 	f()
 }
 
-func (s *Session) closeStream(src *source) {
-	stream := src.stream
-	if stream == nil {
-		return
-	}
-	src.stream = nil
-	s.contain("samples of "+src.event.Name, func() {
-		defer stream.Close()
-		if src.event.Kind == event.CPU || src.event.Kind == event.Hardware {
-			stream.Poll() // the last records may tell of throttling
-		}
-		src.info = stream.Info()
-	})
-}
-
-func (s *Session) closeStreams() {
-	for src := range s.all {
-		s.closeStream(src)
-	}
-}
-
 // Stop ends sampling, delivers the last batch and frees everything. Call it once.
 // Once ctx is done, it reads no more debug information for that batch.
 func (s *Session) Stop(ctx context.Context) {
 	defer context.AfterFunc(ctx, s.names.Hurry)()
-	var last []cut
 	s.locked(func() {
-		s.pollThreads()
-		s.closeStreams()
+		s.closePolled()
 		s.stopped, s.ended = true, now()
-		last = s.cutAll(s.sources)
 	})
 	close(s.stopping)
 	s.wake()
 	s.workers.Wait()
 	defer s.names.Exempt()()
-	s.settle(s.ended.monotonic)
-	s.containUnlocked("the last profiles", func() { s.measure(func() { s.publish(last) }) })
+	s.contain("the last profiles", func() {
+		s.measure(func() {
+			last := s.unsubscribe(s.continuous)
+			s.settle(s.ended.monotonic)
+			s.publish(last)
+		})
+	})
 	s.locked(func() { s.ended.cpu = clock.ProcessCPU() }) // which that cost is a share of
 	s.free()
 }

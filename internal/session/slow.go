@@ -29,7 +29,7 @@ func (s *Session) noteSlow(polled int64) time.Duration {
 // settle makes captures of the slow requests that ended by the given time. It
 // runs without the mutex.
 func (s *Session) settle(passed int64) {
-	s.containUnlocked("a slow request", func() { s.store.Settle(passed, s.symbolizer) })
+	s.contain("a slow request", func() { s.store.Settle(passed, s.symbolizer) })
 }
 
 // publishSlow delivers the captures of an interval, each in a batch of its own.
@@ -46,15 +46,9 @@ func (s *Session) SlowRequests() []*capture.Capture {
 	if s.store.Waiting() != 0 {
 		time.Sleep(wall.Lag)
 	}
-	running := false
-	s.locked(func() {
-		if running = !s.stopped; running {
-			s.pollAll()
-			s.workers.Add(1)
-		}
-	})
-	if running {
+	if s.enter() == nil {
 		defer s.workers.Done()
+		s.locked(func() { s.pollAll() })
 		s.settle(asked)
 	}
 	return s.store.Captures()

@@ -11,89 +11,77 @@ import (
 	"github.com/selfperf/selfperf/internal/stitch"
 )
 
-// helpers are the streams that nobody asked for. Their samples reach no profile
-// of their own.
-type helpers struct {
-	// cpu gives wall its stacks for time on a CPU, if the events lack one.
-	cpu *source
-	// watched samples the wall time of watched requests, if the events lack wall.
-	watched *source
-}
-
-func (s *Session) openWall(src *source, continuous bool) error {
-	if continuous && !s.hasRole(capture.Wall) {
-		src.role = capture.Wall
-	}
+func (s *Session) openWall(st *stream) error {
 	c := wall.Config{
-		Event: src.event, WatchedOnly: src.helper, Sink: src, Store: s.store,
+		Event: st.event, WatchedOnly: st.purpose == forHelp, Sink: st, Store: s.store,
 		Code: stitch.Process{Maps: s.maps}, Memory: s.platform.reader(),
 	}
 	if s.cfg.Engine != engine.Runtime { // whose CPU samples come too late to be of use
 		c.Layout = s.platform.layout
 	}
-	stream, err := wall.Open(c)
+	source, err := wall.Open(c)
 	if err == nil {
-		src.stream, s.walls = stream, append(s.walls, src)
+		st.source = source
 	}
 	return err
 }
 
-// hasRole says whether a stream gives captures that kind of sample.
-func (s *Session) hasRole(role capture.Source) bool {
-	has := func(src *source) bool { return src.role == role }
-	return slices.ContainsFunc(s.walls, has) || slices.ContainsFunc(s.sources, has)
-}
-
 // observe shows a CPU sample to each stream of wall time.
 func (s *Session) observe(stack *sample.Stack) {
-	for _, src := range s.walls {
-		if stream, ok := src.stream.(wall.Stream); ok {
-			stream.Observe(stack)
+	for _, st := range slices.Backward(s.streams) {
+		if st.event.Kind != event.Wall {
+			break
+		}
+		if source, ok := st.source.(wall.Stream); ok {
+			source.Observe(stack)
 		}
 	}
 }
 
-// tendHelpers opens and closes helpers as they are needed. One that fails is not
-// tried again, and Status says why.
-func (s *Session) tendHelpers() {
-	h := &s.helpers
-	if h.watched == nil && !s.hasRole(capture.Wall) && s.store.Stats().Watched > 0 {
-		h.watched = s.openHelper("wall", capture.Wall, func(src *source) error { return s.openWall(src, true) })
+// assignRoles chooses the one stream of wall time that watched requests get their samples
+// from, and the one of CPU time that they and wall time do. Where the continuous events have
+// none, a helper stream is open for as long as it is needed.
+func (s *Session) assignRoles() {
+	s.assignRole(capture.Wall, event.Wall, "wall", s.store.Stats().Watched > 0)
+	hasWall := s.find(func(st *stream) bool { return st.event.Kind == event.Wall && st.source != nil }) != nil
+	s.assignRole(capture.CPU, event.CPU, "cpu", hasWall && s.cfg.Engine != engine.Runtime && s.platform.layout != nil)
+}
+
+func (s *Session) assignRole(role capture.Source, kind event.Kind, name string, needed bool) {
+	helper := s.find(func(st *stream) bool { return st.purpose == forHelp && st.role == role })
+	at := slices.IndexFunc(s.continuous, func(sub *subscription) bool { return sub.event.Kind == kind && sub.stream.source != nil })
+	if at >= 0 {
+		s.continuous[at].stream.role, needed = role, false
 	}
-	s.walls = slices.DeleteFunc(s.walls, func(src *source) bool { return src.stream == nil })
-	switch needed := len(s.walls) > 0 && s.cfg.Engine != engine.Runtime && s.platform.layout != nil && !s.hasRole(capture.CPU); {
-	case needed && h.cpu == nil:
-		h.cpu = s.openHelper("cpu", capture.CPU, func(src *source) (err error) {
-			src.stream, err = s.platform.openSampler(s, src, s.limits(src.event, true), 0)
-			return err
-		})
-	case !needed && h.cpu != nil:
-		s.closeStream(h.cpu)
-		h.cpu = nil
+	switch {
+	case needed && helper == nil:
+		s.openHelper(name, role)
+	case !needed && helper != nil:
+		helper.close()
+		s.unlist(helper)
 	}
 }
 
-func (s *Session) openHelper(name string, role capture.Source, open func(*source) error) *source {
-	src := &source{session: s, role: role, helper: true, since: now()}
-	s.contain("samples of "+name+" for wall time", func() {
-		events, err := event.Parse(name)
-		if err == nil {
-			src.event = events[0]
-			err = open(src)
-		}
-		if err != nil {
-			s.faults = append(s.faults, engine.Gap{What: "samples of " + name + " for wall time", Why: err.Error()})
+// openHelper lists the stream even if it fails, so that it is not tried again while it is needed.
+func (s *Session) openHelper(name string, role capture.Source) {
+	ev, _ := event.Lookup(name)
+	st := s.newStream(ev, forHelp)
+	st.role = role
+	what := "samples of " + name + " for wall time"
+	s.contain(what, func() {
+		if err := s.openPolled(st); err != nil {
+			s.faults.note(engine.Gap{What: what, Why: err.Error()})
 		}
 	})
-	return src
+	s.list(st)
 }
 
 // flushHelpers lets the helpers do what a stream does once in an interval.
 func (s *Session) flushHelpers() {
-	for _, src := range [...]*source{s.helpers.cpu, s.helpers.watched} {
-		if src != nil {
-			src.since = now()
-			s.use(src, func() { src.stream.Flush() })
+	s.pollAll()
+	for _, st := range s.streams {
+		if st.purpose == forHelp {
+			st.flush()
 		}
 	}
 }

@@ -3,7 +3,6 @@ package session
 import (
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/selfperf/selfperf/internal/event"
@@ -15,11 +14,19 @@ const mostWindowEvents = 12
 
 // Window samples events for a while, beside the continuous ones.
 func (s *Session) Window(ctx context.Context, d time.Duration, events []event.Event) (*model.Batch, error) {
-	sources, err := s.openWindow(events)
-	if err != nil {
+	if err := s.enter(); err != nil {
 		return nil, err
 	}
 	defer s.workers.Done()
+	defer s.onDemand.Add(-int32(len(events)))
+	if s.onDemand.Add(int32(len(events))) > mostWindowEvents {
+		return nil, fmt.Errorf("at most %d events can be sampled on demand at one time", mostWindowEvents)
+	}
+	s.checkRights() // they may have changed since Start
+	subs, err := s.subscribeAll(events, forWindow)
+	if err != nil {
+		return nil, err
+	}
 	s.wake()
 
 	timer := time.NewTimer(d)
@@ -31,46 +38,26 @@ func (s *Session) Window(ctx context.Context, d time.Duration, events []event.Ev
 	case <-s.stopping:
 		err = ErrStopped
 	}
-
-	var cuts []cut
-	s.locked(func() {
-		s.closeSources(sources)
-		cuts = s.cutAll(sources)
-	})
+	cuts := s.unsubscribe(subs)
+	s.wake() // to close a helper that the window needed
 	if err != nil {
 		return nil, err
 	}
 	return s.nameOnDemand(cuts)
 }
 
-// openWindow counts the caller among the workers if it succeeds.
-func (s *Session) openWindow(events []event.Event) ([]*source, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.stopped {
-		return nil, ErrStopped
-	}
-	if len(s.windows)+len(events) > mostWindowEvents {
-		return nil, fmt.Errorf("at most %d events can be sampled on demand at one time", mostWindowEvents)
-	}
-	s.platform.checkRights(s.cfg) // they may have changed since Start
-	sources, err := s.openSources(events, false)
-	if err != nil {
+// Read returns the present state of events that are levels, such as heap and goroutine,
+// whether or not they are among the continuous ones.
+func (s *Session) Read(events []event.Event) (batch *model.Batch, err error) {
+	if err := s.enter(); err != nil {
 		return nil, err
 	}
-	s.windows = append(s.windows, sources...)
-	s.workers.Add(1)
-	return sources, nil
-}
-
-func (s *Session) closeSources(sources []*source) {
-	for _, src := range sources {
-		isThis := func(other *source) bool { return other == src }
-		if leader := src.leader; leader != nil {
-			s.use(leader, func() { leader.stream.Flush() })
-			leader.followers = slices.DeleteFunc(leader.followers, isThis)
+	defer s.workers.Done()
+	s.measure(func() {
+		var subs []*subscription
+		if subs, err = s.subscribeAll(events, forWindow); err == nil {
+			batch, err = s.name(s.unsubscribe(subs))
 		}
-		s.closeStream(src)
-		s.windows = slices.DeleteFunc(s.windows, isThis)
-	}
+	})
+	return batch, err
 }

@@ -1,0 +1,62 @@
+package session
+
+import (
+	"fmt"
+	"runtime/debug"
+	"slices"
+	"sync"
+
+	"github.com/selfperf/selfperf/internal/engine"
+)
+
+// faults is what has gone wrong outside any one stream, and which gaps were logged. Its
+// lock may be taken under any other.
+type faults struct {
+	mu     sync.Mutex
+	gaps   []engine.Gap
+	logged map[string]bool
+}
+
+// note keeps the first fault of each kind.
+func (f *faults) note(fault engine.Gap) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if !slices.ContainsFunc(f.gaps, func(gap engine.Gap) bool { return gap.What == fault.What }) {
+		f.gaps = append(f.gaps, fault)
+	}
+}
+
+func (f *faults) list() []engine.Gap {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return slices.Clone(f.gaps)
+}
+
+// isNew is true once for each thing that is missing.
+func (f *faults) isNew(what string) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.logged[what] {
+		return false
+	}
+	if f.logged == nil {
+		f.logged = make(map[string]bool)
+	}
+	f.logged[what] = true
+	return true
+}
+
+func ourFault(what, why string) engine.Gap {
+	return engine.Gap{What: what, Why: why, Fix: "please report this"}
+}
+
+// contain runs f, and turns a panic into a gap.
+func (s *Session) contain(what string, f func()) (ok bool) {
+	defer func() {
+		if !ok {
+			s.faults.note(ourFault(what, fmt.Sprintf("selfperf panicked: %v\n%s", recover(), debug.Stack())))
+		}
+	}()
+	f()
+	return true
+}
