@@ -5,9 +5,10 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"unicode"
 )
 
-// Parse reads a list of events, separated by commas. Each is one of
+// Parse reads a list of events, separated by commas or spaces. Each is one of
 //
 //	NAME[:MODIFIERS]
 //	NAME[:MODIFIERS]/TERM,.../[MODIFIERS]
@@ -15,29 +16,38 @@ import (
 //
 // Letter case and the spaces around words do not matter, except inside quotes.
 func Parse(list string) ([]Event, error) {
-	var events []Event
-	for rest, more := list, true; more; {
-		var s spec
-		var err error
-		s, rest, more, err = cutSpec(rest)
-		if err == nil && s.text == "" {
-			return nil, fmt.Errorf("events %q: an event is missing; write a list such as %q", list, Default+",page-faults")
-		}
-		var e Event
-		if err == nil {
-			e, err = s.event()
-		}
-		if err != nil {
-			return nil, fmt.Errorf("event %q: %w", s.text, err)
-		}
-		if events = append(events, e); len(events) > maxEvents {
-			return nil, fmt.Errorf("more than %d events", maxEvents)
-		}
-	}
-	if err := nameApart(events); err != nil {
+	events, err := ParseValid(list)
+	if err != nil {
 		return nil, err
 	}
 	return events, nil
+}
+
+// ParseValid is [Parse], but beside the error it returns the events that are valid.
+func ParseValid(list string) ([]Event, error) {
+	var events []Event
+	var errs []error
+	for rest := trimBlanks(list, ",;"); rest != ""; rest = trimBlanks(rest, ",;") {
+		if len(events)+len(errs) == maxEvents {
+			errs = append(errs, fmt.Errorf("more than %d events", maxEvents))
+			break
+		}
+		var e Event
+		s, after, err := cutSpec(rest)
+		if rest = after; err == nil {
+			e, err = s.event()
+		}
+		if err != nil {
+			errs = append(errs, fmt.Errorf("event %q: %w", s.text, err))
+		} else {
+			events = append(events, e)
+		}
+	}
+	if len(events)+len(errs) == 0 {
+		return nil, fmt.Errorf("events %q: an event is missing; write a list such as %q", list, Default+",page-faults")
+	}
+	events, err := nameApart(events)
+	return events, errors.Join(append(errs, err)...)
 }
 
 // spec is the text of one event, cut into its parts.
@@ -48,22 +58,44 @@ type spec struct {
 	tail  string
 }
 
-// cutSpec takes the first event off a list. More says that a comma followed it.
-func cutSpec(list string) (s spec, rest string, more bool, err error) {
-	head, sep, rest := cutAny(list, ",/")
-	if sep == '/' {
-		if s.terms, rest, err = cutTerms(rest); err != nil {
-			return spec{text: strings.TrimSpace(list)}, "", false, err
+// cutSpec takes the first event off a list.
+func cutSpec(list string) (s spec, rest string, err error) {
+	head, rest := cutName(list)
+	if after, hasTerms := strings.CutPrefix(trimBlanks(rest, ""), "/"); hasTerms {
+		if s.terms, rest, err = cutTerms(after); err != nil {
+			return spec{text: strings.TrimSpace(list)}, "", err
 		}
-		s.tail, sep, rest = cutAny(rest, ",")
+		// After a space, only modifiers still belong to this event.
+		spaced := trimBlanks(rest, "")
+		if tail, after := cutName(spaced); spaced == rest || strings.Trim(fold(tail), "ukp: ") == "" {
+			s.tail, rest = fold(tail), after
+		}
 	}
-	more = sep == ','
-	s.text = list[:len(list)-len(rest)]
-	if more {
-		s.text = s.text[:len(s.text)-1]
+	s.text, s.head = strings.TrimSpace(list[:len(list)-len(rest)]), fold(head)
+	return s, rest, nil
+}
+
+// cutName takes a name off the front of s, with all that colons join to it.
+func cutName(s string) (name, rest string) {
+	for rest = s; ; {
+		end := strings.IndexFunc(rest, func(r rune) bool { return isBlank(r) || strings.ContainsRune(",;/", r) })
+		if end < 0 {
+			return s, ""
+		}
+		name, rest = s[:len(s)-len(rest)+end], rest[end:]
+		next := strings.TrimLeftFunc(rest, unicode.IsSpace)
+		if next == rest || !strings.HasSuffix(name, ":") && !strings.HasPrefix(next, ":") {
+			return name, rest
+		}
+		rest = next
 	}
-	s.text, s.head, s.tail = strings.TrimSpace(s.text), fold(head), fold(s.tail)
-	return s, rest, more, nil
+}
+
+// isBlank is true of spaces, and of what is around the entries of a list in JSON or YAML.
+func isBlank(r rune) bool { return unicode.IsSpace(r) || strings.ContainsRune(`"'[]`, r) }
+
+func trimBlanks(s, also string) string {
+	return strings.TrimLeftFunc(s, func(r rune) bool { return isBlank(r) || strings.ContainsRune(also, r) })
 }
 
 // cutTerms reads terms up to the closing slash.
@@ -161,8 +193,8 @@ func unknownEvent(name string) error {
 	for _, k := range knownEvents() {
 		names = append(names, k.event().Name)
 	}
-	return fmt.Errorf("unknown event %q (valid: %s, cache events such as LLC-load-misses, rNNNN, PMU/TERMS/ and SUBSYSTEM:TRACEPOINT)%s",
-		name, strings.Join(names, ", "), didYouMean(name, spellings()))
+	return fmt.Errorf("unknown event %q%s (valid: %s, cache events such as LLC-load-misses, rNNNN, PMU/TERMS/ and SUBSYSTEM:TRACEPOINT)",
+		name, didYouMean(name, spellings()), strings.Join(names, ", "))
 }
 
 func tracepoint(subsystem, rest string) (e Event, mods string, err error) {
@@ -207,22 +239,22 @@ func (e *Event) setModifiers(mods string) error {
 	return nil
 }
 
-// nameApart adds the modifiers u and k to the names that need them to be unique.
-func nameApart(events []Event) error {
+// nameApart adds the modifiers u and k to the names that need them to be unique, and
+// leaves out the events whose names are taken even so.
+func nameApart(events []Event) (unique []Event, err error) {
 	uses := map[string]int{}
 	for _, e := range events {
 		uses[e.Name]++
 	}
-	seen := map[string]bool{}
-	for i := range events {
-		e := &events[i]
+	for _, e := range events {
 		if uses[e.Name] > 1 && e.Name == e.Base && e.PMU == "" && e.levels() != "" {
 			e.Name += ":" + e.levels()
 		}
-		if seen[e.Name] {
-			return fmt.Errorf("event %q is listed twice; remove one, or give it a name=", e.Name)
+		if slices.ContainsFunc(unique, func(other Event) bool { return other.Name == e.Name }) {
+			err = fmt.Errorf("event %q is listed twice; remove one, or give it a name=", e.Name)
+		} else {
+			unique = append(unique, e)
 		}
-		seen[e.Name] = true
 	}
-	return nil
+	return unique, err
 }

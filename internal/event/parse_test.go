@@ -42,7 +42,11 @@ func TestFields(t *testing.T) {
 
 func TestSpellings(t *testing.T) {
 	for typed, want := range map[string]string{
-		" CPU / Freq = 99 , Call-Graph = FP / ": "cpu/freq=99,call-graph=fp/",
+		" CPU / Freq = 99 , Call-Graph = FP / ":              "cpu/freq=99,call-graph=fp/",
+		"cpu,,cs,":                                           "cpu,context-switches",
+		"cpu wall\nheap;\r\n":                                "cpu,wall,heap",
+		`["cpu/freq=9/", 'wall']`:                            "cpu/freq=9/,wall",
+		"cpu/freq=9/ wall/freq=3,name=w/ cycles/period=5/ u": "cpu/freq=9/,wall/freq=3,name=w/,cycles/period=5/u",
 		"cpu//":                                 "cpu",
 		"cpu/period=10ms/":                      "cpu/period=10000000/",
 		"cpu/freq=010/":                         "cpu/freq=10/",
@@ -92,7 +96,7 @@ func TestKernelNumbers(t *testing.T) {
 func TestErrors(t *testing.T) {
 	for typed, want := range map[string]string{
 		"":                                "an event is missing",
-		"cpu,,cs":                         "an event is missing",
+		" , ":                             "an event is missing",
 		"cs,cylces:u":                     `event "cylces:u": unknown event "cylces"`,
 		"page-fault/period=1/":            `did you mean "page-faults"?`,
 		"LLC-load-mises":                  `did you mean "LLC-load-misses"?`,
@@ -102,7 +106,7 @@ func TestErrors(t *testing.T) {
 		"cpu/bogus=1/":                    `unknown term "bogus" (valid: freq, period`,
 		"cpu/99/":                         `unknown term "99"`,
 		"cpu/dwarf/":                      `"call-graph=dwarf"`,
-		"cpu/call-graph=dwraf/":           `(valid: auto, fp, dwarf, lbr); did you mean "dwarf"?`,
+		"cpu/call-graph=dwraf/":           `did you mean "dwarf"? (valid: auto, fp, dwarf, lbr)`,
 		"cpu/call-graph=lbr/":             "needs a hardware event",
 		"cpu/freq=99":                     `closing "/"`,
 		"cpu/freq/":                       "needs a value",
@@ -136,6 +140,13 @@ func TestErrors(t *testing.T) {
 		if events, err := Parse(typed); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("Parse(%q) = %v, %v; want an error with %q", typed, events, err, want)
 		}
+	}
+}
+
+func TestParseValidKeepsWhatItCan(t *testing.T) {
+	events, err := ParseValid("cpu,memory,cpu,heap")
+	if Join(events) != "cpu,heap" || err == nil || !strings.Contains(err.Error(), `"memory"`) || !strings.Contains(err.Error(), "twice") {
+		t.Errorf("got %q, %v", Join(events), err)
 	}
 }
 

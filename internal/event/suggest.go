@@ -1,6 +1,7 @@
 package event
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 )
@@ -33,11 +34,11 @@ func Suggest(word string, choices []string) string {
 // the near one, and lists them unless they are many.
 func Unknown(what, word string, choices []string) error {
 	const most = 40
-	msg := fmt.Sprintf("unknown %s %q", what, word)
+	msg := fmt.Sprintf("unknown %s %q%s", what, word, didYouMean(word, choices))
 	if len(choices) > 0 && len(choices) <= most {
 		msg += " (valid: " + strings.Join(choices, ", ") + ")"
 	}
-	return fmt.Errorf("%s%s", msg, didYouMean(word, choices))
+	return errors.New(msg)
 }
 
 func didYouMean(word string, choices []string) string {
