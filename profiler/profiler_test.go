@@ -191,7 +191,7 @@ func measureIntervals(t *testing.T, m *testenv.Measurement) {
 	// Each of the two or three threads that ran is off by less than a period, of a hundred.
 	// Sampling begins inside Start and ends inside Stop, hence the two readings of the clock.
 	if sum := time.Duration(total); sum < result.CPU*95/100 || sum > most*105/100 {
-		m.Errorf("the intervals add up to %v, and the clock has %v to %v\n%v", sum, result.CPU, most, result.Status)
+		t.Errorf("the intervals add up to %v, and the clock has %v to %v\n%v", sum, result.CPU, most, result.Status)
 	}
 	if total != result.Events["cpu"].Value() || !to.shutDown || result.Status.Exporters[0].Exported != n {
 		t.Errorf("the files have %d of %d; shut down: %v; %d batches\n%v", result.Events["cpu"].Value(), total, to.shutDown, n, result.Status)

@@ -11,6 +11,7 @@ import (
 
 	"go.opentelemetry.io/otel/attribute"
 
+	"github.com/selfperf/selfperf/internal/test/e2e/load"
 	"github.com/selfperf/selfperf/internal/test/testenv"
 	"github.com/selfperf/selfperf/profiler"
 )
@@ -24,22 +25,15 @@ func goToolPprof(t *testing.T, args ...string) (string, bool) {
 	return string(out), err == nil
 }
 
-//go:noinline
-func spin(ctx context.Context) {
-	for ctx.Err() == nil {
-		continue
-	}
-}
-
 func TestGoToolPprofOnRealProfiler(t *testing.T) {
 	t.Setenv("OTEL_PROFILES_EXPORTER", "none")
 	p, err := profiler.Start()
 	if err != nil {
 		t.Fatal(err)
 	}
-	var load sync.WaitGroup
+	var busy sync.WaitGroup
 	t.Cleanup(func() {
-		load.Wait()
+		busy.Wait()
 		if err := p.Stop(context.Background()); err != nil {
 			t.Error(err)
 		}
@@ -52,12 +46,12 @@ func TestGoToolPprofOnRealProfiler(t *testing.T) {
 	if out, ok := goToolPprof(t, "-top", url+"profile?seconds=1&event=cpuu"); ok || !strings.Contains(out, `unknown event "cpuu"`) {
 		t.Errorf("the tool does not show the handler's message:\n%s", out)
 	}
-	load.Go(func() {
-		profiler.Do(t.Context(), spin, attribute.String("tenant", "acme"))
+	busy.Go(func() {
+		profiler.Do(t.Context(), load.Until, attribute.String("tenant", "acme"))
 	})
 	// One sample takes 5 ms of CPU time, which a second has on any machine.
 	out, ok := goToolPprof(t, "-traces", url+"profile?seconds=1&event=cpu/call-graph=fp/&freq=200")
-	for _, want := range []string{"Type: cpu", "web.spin", "acme"} {
+	for _, want := range []string{"Type: cpu", "load.Until", "acme"} {
 		if !ok || !strings.Contains(out, want) {
 			t.Fatalf("the output lacks %q:\n%s", want, out)
 		}

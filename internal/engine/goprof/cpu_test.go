@@ -3,7 +3,6 @@ package goprof
 import (
 	"context"
 	"io"
-	"runtime"
 	"runtime/pprof"
 	"strings"
 	"testing"
@@ -11,19 +10,12 @@ import (
 
 	"github.com/selfperf/selfperf/internal/model"
 	"github.com/selfperf/selfperf/internal/platform/clock"
+	"github.com/selfperf/selfperf/internal/test/e2e/load"
 	"github.com/selfperf/selfperf/internal/test/testenv"
 )
 
 //go:noinline
-func spin(d time.Duration) {
-	x := 0
-	for end := clock.ProcessCPU() + d; clock.ProcessCPU() < end; {
-		for i := range 1_000_000 {
-			x += i ^ x
-		}
-	}
-	runtime.KeepAlive(x)
-}
+func spin(d time.Duration) { load.For(d, load.Compute) }
 
 func TestCPUTotalsAndTags(t *testing.T) {
 	testenv.Measure(t, func(m *testenv.Measurement) { measureTotalsAndTags(t, m) })
@@ -47,7 +39,7 @@ func measureTotalsAndTags(t *testing.T, m *testenv.Measurement) {
 	// by one period for each thread that ran, in each interval: 3% is six periods.
 	used := int64(clock.ProcessCPU() - start)
 	if total < least*97/100 || total > used*103/100 {
-		m.Errorf("the profiles have %d ns, the clock %d", total, used)
+		t.Errorf("the profiles have %d ns, the clock %d", total, used)
 	}
 	// The runtime's timers miss ticks on a crowded machine, so this bound is loose.
 	if tagged < least/2 {

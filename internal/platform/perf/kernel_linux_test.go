@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/selfperf/selfperf/internal/platform/clock"
+	"github.com/selfperf/selfperf/internal/test/e2e/load"
 	"github.com/selfperf/selfperf/internal/test/testenv"
 )
 
@@ -293,13 +294,6 @@ func sampleUntil(t *testing.T, spec string, load func(), check func(Record) bool
 	}
 }
 
-//go:noinline
-//go:norace
-func spin() {
-	for i := 0; i < 5e6; i++ { //nolint:revive // the loop is the load
-	}
-}
-
 func TestKernelFrames(t *testing.T) {
 	sampleUntil(t, "cpu/freq=999/", func() { touch(untouched(t, 1000)) }, func(r Record) bool {
 		return r.InKernel && len(r.Kernel) > 1 && int64(r.Kernel[0]) < 0 && len(r.User) > 0 && strings.HasSuffix(funcName(r.User[0]), ".touch")
@@ -310,8 +304,8 @@ func TestCycles(t *testing.T) {
 	if len(System().CorePMUs()) > 1 {
 		testenv.LacksHardware(t, "on a hybrid processor the thread may never meet the first PMU")
 	}
-	sampleUntil(t, "cycles/freq=999/u", spin, func(r Record) bool {
-		return r.Period > 0 && len(r.User) > 0 && strings.HasSuffix(funcName(r.User[0]), ".spin")
+	sampleUntil(t, "cycles/freq=999/u", load.Compute, func(r Record) bool {
+		return r.Period > 0 && len(r.User) > 0 && strings.HasSuffix(funcName(r.User[0]), ".Spin")
 	})
 }
 
@@ -319,7 +313,7 @@ func TestLBR(t *testing.T) {
 	if len(System().CorePMUs()) > 1 {
 		testenv.LacksHardware(t, "on a hybrid processor the thread may never meet the first PMU")
 	}
-	sampleUntil(t, "cycles/freq=999,call-graph=lbr/u", spin, func(r Record) bool {
-		return len(r.Branches) > 0 && strings.HasSuffix(funcName(r.Branches[0].To), ".spin")
+	sampleUntil(t, "cycles/freq=999,call-graph=lbr/u", load.Compute, func(r Record) bool {
+		return len(r.Branches) > 0 && strings.HasSuffix(funcName(r.Branches[0].To), ".Spin")
 	})
 }

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/selfperf/selfperf/internal/platform/clock"
+	"github.com/selfperf/selfperf/internal/test/e2e/load"
 	"github.com/selfperf/selfperf/internal/test/testenv"
 )
 
@@ -62,7 +63,7 @@ func checkThreads(t *testing.T) {
 	var usage unix.Rusage
 	tid, stop := startThread(func() {
 		_ = unix.Prctl(unix.PR_SET_NAME, uintptr(unsafe.Pointer(unsafe.StringData("a) b\x00"))), 0, 0, 0)
-		spin(5 * time.Millisecond)
+		load.OnThread(5*time.Millisecond, load.Compute)
 		for range 20 {
 			_ = unix.Nanosleep(&unix.Timespec{Nsec: 1e6}, nil)
 		}
@@ -169,12 +170,5 @@ func TestUntranslatedThreadsAreListedAgain(t *testing.T) {
 	must(t, errors.Join(err, unix.Setrlimit(unix.RLIMIT_NOFILE, &files)))
 	if unchanged := threads.Unchanged(); len(tids) > 0 || unchanged {
 		t.Errorf("listed %v without a descriptor, and that is still current: %v", tids, unchanged)
-	}
-}
-
-func spin(d time.Duration) {
-	start, _ := clock.ThreadCPU(0)
-	for now := start; now-start < d; {
-		now, _ = clock.ThreadCPU(0)
 	}
 }

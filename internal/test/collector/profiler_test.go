@@ -28,6 +28,7 @@ import (
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	pb "go.opentelemetry.io/proto/otlp/profiles/v1development"
 
+	"github.com/selfperf/selfperf/internal/test/e2e/load"
 	"github.com/selfperf/selfperf/internal/test/testenv"
 	"github.com/selfperf/selfperf/profiler"
 )
@@ -42,17 +43,11 @@ func start(t *testing.T, address string, opts ...profiler.Option) *profiler.Prof
 	return p
 }
 
-// burn does a fixed amount of work. Each step waits for a multiplication, a
-// shift and two more operations, so n million take n ms or more at 5 GHz.
+// burn does a fixed amount of work. A round of Spin takes four cycles, so
+// n million take n ms or more at 5 GHz.
 //
 //go:noinline
-func burn(millions int) {
-	x := uint64(millions)
-	for range millions * 1e6 {
-		x = (x^x>>7)*6364136223846793005 + 1
-	}
-	runtime.KeepAlive(x)
-}
+func burn(millions int) { _ = load.Spin(millions * 1.25e6) }
 
 func readFiles(t *testing.T, dir string) []record {
 	t.Helper()

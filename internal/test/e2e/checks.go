@@ -35,8 +35,8 @@ func (all Samples) Most(j testenv.Judge, what string, least int64, share float64
 	if len(all.Where(hasTags)) > 0 {
 		wrong = wrong.Where(hasTags)
 	}
-	if m, ok := j.(*testenv.Measurement); ok && (share == 1 || tooMany(wrong)) {
-		j = m.Test
+	if share == 1 || tooMany(wrong) {
+		j = testenv.Strict(j)
 	}
 	j.Errorf("%s: %d of %d samples fail, want at most %.3g%%\n%s", what, failed.Count(), n, 100*(1-share), failed)
 }
@@ -48,8 +48,30 @@ func (all Samples) Under(m *testenv.Measurement, value string) Samples {
 	return all.Tagged(value)
 }
 
-// Near wants got within a share of want.
+// Between wants the samples to stand for a value in a range, and prints all if they do not.
+// An overcount fails the test at once.
+func Between[T ~int64 | ~int](j testenv.Judge, what string, samples Samples, least, most T, all Samples) {
+	j.Helper()
+	got := T(samples.Value())
+	if got > most {
+		j = testenv.Strict(j)
+	}
+	if got < least || got > most {
+		j.Errorf("%s: got %v, want from %v to %v, of\n%s", what, got, least, most, all)
+	}
+}
+
+// Near wants got within a share of want. An overcount fails the test at once.
 func Near[T ~int64](j testenv.Judge, what string, got int64, want T, tolerance float64) {
+	j.Helper()
+	if got > int64(want) {
+		j = testenv.Strict(j)
+	}
+	PeerNear(j, what, got, want, tolerance)
+}
+
+// PeerNear is [Near] for what another profiler counted, whose overcount is no fault of ours.
+func PeerNear[T ~int64](j testenv.Judge, what string, got int64, want T, tolerance float64) {
 	j.Helper()
 	off := float64(got)/float64(want) - 1
 	if !(math.Abs(off) <= tolerance) {

@@ -45,3 +45,14 @@ func TestOnlyALackGetsASecondMeasurement(t *testing.T) {
 		}
 	}
 }
+
+func TestAnOvercountFailsAtOnce(t *testing.T) {
+	for got, atOnce := range map[int64]bool{80: false, 105: false, 120: true} {
+		near, between := &spy{TB: t}, &spy{TB: t}
+		Near(&testenv.Measurement{Test: near}, "it", got, int64(100), 0.1)
+		Between(&testenv.Measurement{Test: between}, "it", Samples{{Value: got}}, 90, 110, nil)
+		if near.failed != atOnce || between.failed != atOnce {
+			t.Errorf("%d of 100: Near failed at once: %v, Between: %v", got, near.failed, between.failed)
+		}
+	}
+}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/pprof/profile"
 
@@ -125,8 +126,11 @@ func (all Samples) With(names ...string) Samples {
 }
 
 // Tagged returns the rows that were taken under [Tag] with that value.
-func (all Samples) Tagged(value string) Samples {
-	return all.Where(func(s Sample) bool { return s.Tags[TagKey] == value })
+func (all Samples) Tagged(value string) Samples { return all.WithTag(TagKey, value) }
+
+// WithTag returns the rows that have a tag, or for "" those without its key.
+func (all Samples) WithTag(key, value string) Samples {
+	return all.Where(func(s Sample) bool { return s.Tags[key] == value })
 }
 
 // Count returns the number of samples.
@@ -144,6 +148,9 @@ func (all Samples) Value() (n int64) {
 	}
 	return n
 }
+
+// Duration is Value for an event that measures time.
+func (all Samples) Duration() time.Duration { return time.Duration(all.Value()) }
 
 // String lists the heaviest rows.
 func (all Samples) String() string {

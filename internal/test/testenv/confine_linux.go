@@ -88,6 +88,11 @@ func (l Limits) Inside(t *testing.T) bool {
 	cmd.Env = append(cmd.Env, insideVariable+"="+t.Name(), "GORACE=atexit_sleep_ms=0")
 	cmd.Dir = OpenDir(t)
 	out, err := cmd.CombinedOutput()
+	for line := range strings.Lines(string(out)) {
+		if strings.HasPrefix(line, tallyPrefix) && !testing.Verbose() {
+			fmt.Print(line)
+		}
+	}
 	switch {
 	case cmd.ProcessState.ExitCode() == cannotLimit:
 		Lacks(t, "%s", out)

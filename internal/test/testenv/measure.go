@@ -2,6 +2,7 @@ package testenv
 
 import (
 	"fmt"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -14,10 +15,11 @@ type Judge interface {
 	Logf(format string, args ...any)
 }
 
-// Measurement takes the verdicts that chance or a busy machine can spoil: a total outside
-// its tolerance, or too few samples.
+// Measurement takes the verdicts that a crowded machine can spoil: too few samples, or too
+// little time in a stack whose thread the kernel's ticks seldom found running.
 type Measurement struct {
-	// Test takes all others, such as a wrong tag or frame, and fails at once.
+	// Test takes all others, and fails at once: an overcount, a lost sample, a leaked signal,
+	// a missing report, a wrong tag or frame.
 	Test   testing.TB
 	misses []string
 }
@@ -33,30 +35,65 @@ func (m *Measurement) Errorf(format string, args ...any) {
 // Logf writes to the test's log.
 func (m *Measurement) Logf(format string, args ...any) { m.Test.Logf(format, args...) }
 
-// Measure runs a load and its checks until one run has no miss, and fails the test if
-// four in a row have one. Nothing is tried again once the test itself has failed.
-//
-// Each run has the same length and tolerances, since a longer one would hide a fixed loss.
-// The pauses let a disturbance of the machine pass.
-func Measure(tb testing.TB, run func(*Measurement)) {
-	tb.Helper()
-	measure(tb, run, time.Second)
+// Strict returns the judge that fails at once: the test itself.
+func Strict(j Judge) Judge {
+	if m, ok := j.(*Measurement); ok {
+		return m.Test
+	}
+	return j
 }
 
-func measure(tb testing.TB, run func(*Measurement), pause time.Duration) {
+// Measure runs a load and its checks. A miss fails the test, unless the machine was seen to
+// be crowded during that run: then the load runs again, up to four times in all. Sampling
+// chance earns no repeat, so margins must make it negligible.
+//
+// Each run has the same length and tolerances, since a longer one would hide a fixed loss.
+// The pauses let the disturbance pass.
+func Measure(tb testing.TB, run func(*Measurement)) {
+	tb.Helper()
+	measure(tb, run, watchCrowding, tally, time.Second)
+}
+
+// measure calls watch before each run, and after a miss asks its result for evidence.
+func measure(tb testing.TB, run func(*Measurement), watch func() (evidence func() string), note func(string), pause time.Duration) {
 	tb.Helper()
 	const runs = 4
+	note("measured " + tb.Name())
 	for n := 1; ; n++ {
-		m := &Measurement{Test: tb}
+		m, evidence := &Measurement{Test: tb}, watch()
 		if run(m); len(m.misses) == 0 {
 			return
 		}
-		misses := strings.Join(m.misses, "\n")
-		if n == runs || tb.Failed() {
-			tb.Errorf("measurement %d missed: %s", n, misses)
+		misses, crowding := strings.Join(m.misses, "\n"), evidence()
+		switch {
+		case crowding == "":
+			tb.Errorf("measurement %d missed, and the machine was not crowded: %s", n, misses)
+			return
+		case n == runs || tb.Failed():
+			tb.Errorf("measurement %d missed (%s): %s", n, crowding, misses)
 			return
 		}
-		tb.Logf("measurement %d missed, and is repeated: %s", n, misses)
+		first, _, _ := strings.Cut(misses, "\n")
+		note(fmt.Sprintf("repeated %s (%s): %s", tb.Name(), crowding, first))
+		tb.Logf("measurement %d missed, and is repeated since %s: %s", n, crowding, misses)
 		time.Sleep(time.Duration(n) * pause)
+	}
+}
+
+// tallyPrefix marks the lines that .ci/repeats counts.
+const tallyPrefix = "tally: "
+
+// tally adds a line to the file that SELFPERF_TEST_TALLY names. A guest prints it.
+func tally(line string) {
+	line = tallyPrefix + line + "\n"
+	if Emulated() {
+		fmt.Print(line)
+	} else if name := os.Getenv("SELFPERF_TEST_TALLY"); name != "" {
+		file, err := os.OpenFile(name, os.O_WRONLY|os.O_APPEND, 0)
+		if err != nil {
+			panic(err) // a repeat must not go uncounted
+		}
+		defer file.Close()
+		_, _ = file.WriteString(line)
 	}
 }

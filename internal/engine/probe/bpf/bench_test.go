@@ -12,6 +12,7 @@ import (
 
 	"github.com/selfperf/selfperf/internal/platform/clock"
 	"github.com/selfperf/selfperf/internal/sample"
+	work "github.com/selfperf/selfperf/internal/test/e2e/load"
 )
 
 // replay fills a probe's ring once, and returns a function that drains the same
@@ -56,17 +57,6 @@ func BenchmarkLoad(b *testing.B) {
 	}
 }
 
-var spun uint64
-
-//go:noinline
-func spin() {
-	x := spun
-	for range 5_000_000 {
-		x = x*6364136223846793005 + 1
-	}
-	spun = x
-}
-
 // BenchmarkSample compares the CPU time that a sample adds to fixed work, with
 // the probe and with an event that writes nothing. The runs take turns, and the
 // quickest of each kind counts, since noise only adds.
@@ -77,7 +67,7 @@ func BenchmarkSample(b *testing.B) {
 	measure := func(kind int, p *Probe, period time.Duration) {
 		during(b, p, software(unix.PERF_COUNT_SW_TASK_CLOCK, int64(period)), func() {
 			start, _ := clock.ThreadCPU(unix.Gettid())
-			descend(15, spin)
+			descend(15, func() { _ = work.Spin(5e6) })
 			end, _ := clock.ThreadCPU(unix.Gettid())
 			best[kind] = min(best[kind], end-start)
 		})

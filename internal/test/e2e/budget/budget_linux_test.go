@@ -112,7 +112,7 @@ func switching(t *testing.T) (step func()) {
 // 22 ms, in eight runs on a busy machine: 5% is five deviations further.
 func checkTotals(m *testenv.Measurement, result *e2e.Result) {
 	cpu := result.Events["cpu"]
-	e2e.Near(m, "the total", cpu.Value(), result.CPU, 0.03)
+	e2e.Near(m.Test, "the total", cpu.Value(), result.CPU, 0.03)
 	e2e.Near(m, "the total of real stacks", cpu.Where(e2e.Sample.Real).Value(), result.CPU, 0.05)
 }
 

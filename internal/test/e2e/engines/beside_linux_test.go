@@ -34,9 +34,7 @@ func computeFor(d time.Duration) time.Duration {
 // and a crowded machine, whose ticks seldom find the thread, by as much again.
 const ourMargin = 0.08
 
-func checkComputed(m *testenv.Measurement, who string, samples e2e.Samples, used time.Duration, margin float64) {
-	e2e.Near(m, who, samples.Tagged("compute").With("load.For").Value(), used, slack(margin))
-}
+func computed(samples e2e.Samples) int64 { return samples.Tagged("compute").With("load.For").Value() }
 
 func testBesideOthers(t *testing.T, m *testenv.Measurement, engine profiler.Engine) {
 	if engine == profiler.EngineRuntime {
@@ -54,7 +52,7 @@ func testBesideOthers(t *testing.T, m *testenv.Measurement, engine profiler.Engi
 	used := computeFor(600 * time.Millisecond)
 	pprof.StopCPUProfile()
 	_, theirs := e2e.Parse(t, first.Bytes())
-	checkComputed(m, "runtime/pprof, started first", theirs, used, runtimeMargin)
+	e2e.PeerNear(m, "runtime/pprof, started first", computed(theirs), used, slack(runtimeMargin))
 
 	var traced bytes.Buffer
 	if err := trace.Start(&traced); err != nil {
@@ -62,11 +60,11 @@ func testBesideOthers(t *testing.T, m *testenv.Measurement, engine profiler.Engi
 	}
 	second, usedSecond := whileServingProfile(t, func() time.Duration { return computeFor(600 * time.Millisecond) })
 	trace.Stop()
-	checkComputed(m, "net/http/pprof, started second", second, usedSecond, runtimeMargin)
+	e2e.PeerNear(m, "net/http/pprof, started second", computed(second), usedSecond, slack(runtimeMargin))
 	if !bytes.Contains(traced.Bytes(), []byte("load.Compute")) {
 		t.Error("the execution trace lacks the load")
 	}
-	checkComputed(m, "selfperf", run.Finish().Events["cpu"], used+usedSecond, ourMargin)
+	e2e.Near(m, "selfperf", computed(run.Finish().Events["cpu"]), used+usedSecond, slack(ourMargin))
 }
 
 // whileServingProfile runs f during a request to net/http/pprof.

@@ -22,17 +22,6 @@ import (
 	"github.com/selfperf/selfperf/profiler"
 )
 
-var allEngines = []profiler.Engine{profiler.EngineBPF, profiler.EnginePerf, profiler.EngineTimer, profiler.EngineRuntime}
-
-// onEachEngine runs a test on each engine that this process may use.
-func onEachEngine(t *testing.T, test func(*testing.T, profiler.Engine)) {
-	for _, engine := range allEngines {
-		if e2e.Allowed(engine) {
-			t.Run(string(engine), func(t *testing.T) { test(t, engine) })
-		}
-	}
-}
-
 // TestConformance runs the suite with the rights that this process has.
 func TestConformance(t *testing.T) { conform(t) }
 
@@ -53,13 +42,13 @@ func TestConformanceWithFewerRights(t *testing.T) {
 }
 
 func conform(t *testing.T) {
-	onEachEngine(t, func(t *testing.T, engine profiler.Engine) {
+	e2e.OnEngines(t, func(t *testing.T, engine profiler.Engine) {
 		t.Run("totals", func(t *testing.T) { testTotals(t, engine) })
 		t.Run("library", func(t *testing.T) { e2e.Measured(testLibrary)(t, engine) })
 		t.Run("tags", func(t *testing.T) { e2e.Measured(testTags)(t, engine) })
 		t.Run("short threads", func(t *testing.T) { testShortThreads(t, engine) })
 		t.Run("beside others", func(t *testing.T) { e2e.Measured(testBesideOthers)(t, engine) })
-	})
+	}, e2e.AllEngines...)
 }
 
 func at(engine profiler.Engine, hz int) []profiler.Option {
@@ -123,7 +112,7 @@ func measureTotals(t *testing.T, m *testenv.Measurement, engine profiler.Engine,
 	}, at(engine, hz)...)
 
 	cpu := result.Events["cpu"]
-	e2e.Near(m, "the total", cpu.Value(), result.CPU, slack(0.03))
+	e2e.Near(t, "the total", cpu.Value(), result.CPU, slack(0.03))
 	e2e.Near(m, "the total of the load's stacks", cpu.With("load.For").Value(), inKernel+inGo, ofStacks(engine, 0.03))
 	e2e.Near(m, "the time in system calls", cpu.Tagged("read").With("syscall.Read", "load.(*ZeroReader).Read", "load.For").Value(), inKernel, ofStacks(engine, 0.1))
 	e2e.Near(m, "the time in Go", cpu.Tagged("compute").With("load.Spin", "load.Compute", "load.For").Value(), inGo, ofStacks(engine, 0.1))
@@ -209,13 +198,7 @@ func testTags(t *testing.T, m *testenv.Measurement, engine profiler.Engine) {
 //go:noinline
 func shortGoThread() time.Duration {
 	runtime.LockOSThread() // so that the thread ends with the goroutine
-	began, _ := clock.ThreadCPU(0)
-	for {
-		_ = load.Spin(1e5)
-		if now, _ := clock.ThreadCPU(0); now-began >= shortLife {
-			return now - began
-		}
-	}
+	return load.OnThread(shortLife, func() { _ = load.Spin(1e5) })
 }
 
 const shortLife = 30 * time.Millisecond

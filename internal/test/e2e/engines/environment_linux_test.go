@@ -135,12 +135,12 @@ func TestBesidePerfRecord(t *testing.T) {
 	if !e2e.Allowed(profiler.EngineBPF) {
 		testenv.Lacks(t, "perf record and all engines need CAP_PERFMON and CAP_BPF")
 	}
-	onEachEngine(t, e2e.Measured(func(t *testing.T, m *testenv.Measurement, engine profiler.Engine) {
+	e2e.OnEngines(t, e2e.Measured(func(t *testing.T, m *testenv.Measurement, engine profiler.Engine) {
 		data := filepath.Join(t.TempDir(), "perf.data")
 		stop := recordUs(t, tool, data)
 		var used time.Duration
 		result := e2e.Profile(t, func() { used = computeFor(600 * time.Millisecond) }, at(engine, 997)...)
-		checkComputed(m, "selfperf", result.Events["cpu"], used, ofStacks(engine, ourMargin))
+		e2e.Near(m, "selfperf", computed(result.Events["cpu"]), used, slack(ofStacks(engine, ourMargin)))
 		stop()
 
 		// The binary may have no symbols, so go by the address. Perf's clock runs on
@@ -151,8 +151,8 @@ func TestBesidePerfRecord(t *testing.T) {
 				theirs += time.Millisecond
 			}
 		}
-		e2e.Near(m, "perf record", int64(theirs), used, 0.25)
-	}))
+		e2e.PeerNear(m, "perf record", int64(theirs), used, 0.25)
+	}), e2e.AllEngines...)
 }
 
 // recordUs has perf sample this process each millisecond until stop is called.

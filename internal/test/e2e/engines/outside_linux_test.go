@@ -95,7 +95,7 @@ func TestOutsideModuleWithUnreachableBackend(t *testing.T) {
 
 				cpu := e2e.ReadDir(t, files)["cpu"]
 				// The process's clock also counts the cutting of profiles and the failing exports.
-				e2e.Near(m, "the total", cpu.Value(), used, 0.1)
+				e2e.Near(t, "the total", cpu.Value(), used, 0.1)
 				cpu.With("main.work").Most(m, "the load", 25, 0.99, func(s e2e.Sample) bool {
 					return s.Whole() && s.Tags[e2e.TagKey] == "outside" && s.Has("main.work", "profiler.Do", "main.main", "runtime.main")
 				})
@@ -113,7 +113,7 @@ func TestInsideACProgram(t *testing.T) {
 			library, program := filepath.Join(dir, library), filepath.Join(dir, "host")
 			testenv.Run(t, "go", "build", "-buildmode="+mode, "-o", library, "./testdata/library")
 			testenv.Run(t, "gcc", "-O2", "-o", program, "testdata/host.c", library, "-lpthread")
-			onEachEngine(t, e2e.Measured(func(t *testing.T, m *testenv.Measurement, engine profiler.Engine) {
+			e2e.OnEngines(t, e2e.Measured(func(t *testing.T, m *testenv.Measurement, engine profiler.Engine) {
 				if engine == profiler.EngineRuntime {
 					return // it takes SIGPROF for itself
 				}
@@ -128,8 +128,8 @@ func TestInsideACProgram(t *testing.T) {
 				cpu := e2e.ReadDir(t, files)["cpu"]
 				e2e.Near(m, "the host's threads", cpu.With("host_thread").Where(e2e.Sample.Whole).Value(), inC, 0.1)
 				e2e.Near(m, "Go's threads", cpu.With("main.work").Where(e2e.Sample.Whole).Value(), inGo, 0.15)
-				e2e.Near(m, "the host's own count", int64(counted), inC, 0.35)
-			}))
+				e2e.PeerNear(m, "the host's own count", int64(counted), inC, 0.35)
+			}), e2e.AllEngines...)
 		})
 	}
 }

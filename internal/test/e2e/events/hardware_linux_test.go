@@ -199,22 +199,22 @@ func TestThrottling(t *testing.T) {
 
 			cpu, most := result.Events["cpu"], clock.ProcessCPU()-before
 			if result.Status.Events[0].Throttled == 0 {
-				m.Errorf("nothing was throttled:\n%s", result.Status)
+				t.Errorf("nothing was throttled:\n%s", result.Status)
 			}
-			between(m, "[unsampled]", cpu.With("[unsampled]"), 100*time.Millisecond, most, cpu)
-			between(m, "the total", cpu, result.CPU*9/10, most, cpu)
+			e2e.Between(m, "[unsampled]", cpu.With("[unsampled]"), 100*time.Millisecond, most, cpu)
+			e2e.Between(t, "the total", cpu, result.CPU*9/10, most, cpu)
 		}), bpf, perf)
 	})
 	t.Run("cycles", func(t *testing.T) {
-		on(t, e2e.Measured(func(t *testing.T, m *testenv.Measurement, engine profiler.Engine) {
+		on(t, func(t *testing.T, engine profiler.Engine) {
 			count(t, "cycles", func() {})
 			run := e2e.Start(t, sampling(engine, "cycles/period=500000/u")...)
 			defer lowerSampleRate(t)()
 			load.For(100*time.Millisecond, load.Compute)
 			status := run.Finish().Status
 			if status.Events[0].Throttled == 0 || !strings.Contains(status.String(), "stopped the counter") {
-				m.Errorf("Status does not tell of throttling:\n%s", status)
+				t.Errorf("Status does not tell of throttling:\n%s", status)
 			}
-		}), bpf, perf)
+		}, bpf, perf)
 	})
 }

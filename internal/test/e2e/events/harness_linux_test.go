@@ -5,7 +5,6 @@ package events
 import (
 	"errors"
 	"runtime"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -26,20 +25,15 @@ const (
 
 type engineTest func(*testing.T, profiler.Engine)
 
-// on runs a test on those of the engines that this process may use. The test keeps one
-// thread, which thus exists at Start and does all the work.
+// on is [e2e.OnEngines] for a test that keeps one thread, which thus exists at Start and does
+// all the work.
 func on(t *testing.T, test engineTest, engines ...profiler.Engine) {
 	t.Helper()
-	if engines = slices.DeleteFunc(engines, func(e profiler.Engine) bool { return !e2e.Allowed(e) }); len(engines) == 0 {
-		testenv.Lacks(t, "perf events: %v", host.Check().Perf)
-	}
-	for _, engine := range engines {
-		t.Run(string(engine), func(t *testing.T) {
-			runtime.LockOSThread()
-			t.Cleanup(runtime.UnlockOSThread)
-			test(t, engine)
-		})
-	}
+	e2e.OnEngines(t, func(t *testing.T, engine profiler.Engine) {
+		runtime.LockOSThread()
+		t.Cleanup(runtime.UnlockOSThread)
+		test(t, engine)
+	}, engines...)
 }
 
 // inKernel is [on] for events that need the right to sample the kernel.
@@ -65,14 +59,6 @@ func tagged(m *testenv.Measurement, engine profiler.Engine, samples e2e.Samples,
 		m.Test.Errorf("the %s engine has tags that it cannot know:\n%s", engine, samples)
 	}
 	return samples
-}
-
-// between wants the samples to stand for a value in a range.
-func between[T ~int64 | ~int](j testenv.Judge, what string, samples e2e.Samples, least, most T, all e2e.Samples) {
-	j.Helper()
-	if got := T(samples.Value()); got < least || got > most {
-		j.Errorf("%s: got %v, want from %v to %v, of\n%s", what, got, least, most, all)
-	}
 }
 
 // refused fails the test unless Start fails with an error that has these words.

@@ -33,7 +33,7 @@ func away(tag string, f func()) time.Duration {
 // A wait lasts at least as long as was asked for, less the way into the kernel, and at
 // most as long as was measured around it. So the load of the machine changes nothing.
 func checkWait(m *testenv.Measurement, what string, got e2e.Samples, asked, measured time.Duration, all e2e.Samples) {
-	between(m, what, got, asked*8/10, measured*11/10, all)
+	e2e.Between(m, what, got, asked*8/10, measured*11/10, all)
 }
 
 func TestOffCPUInASystemCall(t *testing.T) {
@@ -113,7 +113,7 @@ func TestOffCPUWhenPreempted(t *testing.T) {
 
 		// Go preempts too, and the thread then waits in the scheduler, without this stack.
 		waits := tagged(m, engine, all.With("@[kernel.kallsyms]", "load.Spin", "load.Compute", "events.away"), "rivalled")
-		between(m, "the time preempted", waits, 30*time.Millisecond, measured*11/10, all)
+		e2e.Between(m, "the time preempted", waits, 30*time.Millisecond, measured*11/10, all)
 	}))
 }
 
@@ -169,7 +169,7 @@ func TestOffCPUBeforeStartIsUnsampled(t *testing.T) {
 		began := time.Now()
 		result := e2e.Profile(t, func() { time.Sleep(200 * time.Millisecond) }, sampling(engine, "off-cpu")...)
 		all, threads := result.Events["off-cpu"], time.Duration(result.Status.Events[0].PerfThreads)
-		between(m, "[unsampled]", all.With("[unsampled]"), 200*time.Millisecond, threads*time.Since(began), all)
-		between(m, "the total", all, 4*200*time.Millisecond, threads*time.Since(began), all)
+		e2e.Between(m, "[unsampled]", all.With("[unsampled]"), 200*time.Millisecond, threads*time.Since(began), all)
+		e2e.Between(t, "the total", all, 4*200*time.Millisecond, threads*time.Since(began), all)
 	}))
 }

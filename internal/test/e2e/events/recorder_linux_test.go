@@ -181,7 +181,7 @@ func TestRecorderWrapsAround(t *testing.T) {
 				checkTimes(t, batch, latest)
 				all.Tagged(latest.tag).With("load.Spin").Most(m, "after a wrap", 3, 0.95, isDeepAndWhole)
 				start, end := batch.Window()
-				between(m, "CPU time of one thread", all.With("load.For"), 1, end.Sub(start)*11/10+20*time.Millisecond, all)
+				e2e.Between(m, "CPU time of one thread", all.With("load.For"), 1, end.Sub(start)*11/10+20*time.Millisecond, all)
 				return
 			}
 		}
@@ -228,7 +228,7 @@ func TestConcurrentSnapshotsCostContinuousProfilingNothing(t *testing.T) {
 			return isDeepAndWhole(s) && s.Tags[e2e.TagKey] == "deep"
 		})
 		if lost := result.Status.Events[0].Lost; lost > 0 {
-			m.Errorf("continuous profiling lost %d samples", lost)
+			t.Errorf("continuous profiling lost %d samples", lost)
 		}
 		e2e.Near(m, "the load in the continuous profile", result.Events["cpu"].Tagged("deep").Value(), cpu, 0.2)
 	}))

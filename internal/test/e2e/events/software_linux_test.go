@@ -77,9 +77,12 @@ func testPageFaults(t *testing.T, m *testenv.Measurement, engine profiler.Engine
 		whole := all.Where(func(s e2e.Sample) bool { return s.Whole() && s.Frames[0].Is("load.(*Pages).Touch") })
 		many := tagged(m, engine, whole.With("events.touchMany", "testing.tRunner"), "many")
 		few := tagged(m, engine, whole.With("events.touchFew", "testing.tRunner"), "few")
-		between(m, "all faults", all.With("load.(*Pages).Touch"), 2000-6*(period-1), 2000+10*period, all)
-		between(m, "faults of touchMany", many, 1500-6*period, 1500+10*period, all)
-		between(m, "faults of touchFew", few, 500-6*period, 500+10*period, all)
+		if all.Value() < int64(2000-6*(period-1)) {
+			t.Errorf("faults were lost:\n%s", all)
+		}
+		e2e.Between(m, "all faults", all.With("load.(*Pages).Touch"), 2000-6*(period-1), 2000+10*period, all)
+		e2e.Between(m, "faults of touchMany", many, 1500-6*period, 1500+10*period, all)
+		e2e.Between(m, "faults of touchFew", few, 500-6*period, 500+10*period, all)
 		if many.Value() != many.Count()*int64(period) {
 			t.Errorf("%d samples stand for %d faults at a period of %d", many.Count(), many.Value(), period)
 		}
@@ -108,9 +111,9 @@ func testContextSwitches(t *testing.T, m *testenv.Measurement, engine profiler.E
 
 	all := result.Events["context-switches"]
 	naps := tagged(m, engine, all.With("@[kernel.kallsyms]", "unix.Nanosleep", "events.nap", "testing.tRunner"), "naps")
-	between(m, "switches in nap", naps, min(90, most/2), most, all)
+	e2e.Between(m, "switches in nap", naps, min(90, most/2), most, all)
 	if hasKernelNames() {
-		between(m, "switches in do_nanosleep", naps.With("schedule", "do_nanosleep"), min(90, most/2), most, all)
+		e2e.Between(m, "switches in do_nanosleep", naps.With("schedule", "do_nanosleep"), min(90, most/2), most, all)
 	}
 }
 
@@ -155,7 +158,10 @@ func testMigrations(t *testing.T, m *testenv.Measurement, engine profiler.Engine
 	}, sampling(engine, "migrations")...)
 
 	all := result.Events["cpu-migrations"]
-	between(m, "migrations", tagged(m, engine, all.With("unix.SchedSetaffinity", "events.moveTo"), "moves"), 20, 20, all)
+	if all.Value() < 20 {
+		t.Errorf("migrations were lost:\n%s", all)
+	}
+	e2e.Between(m, "migrations", tagged(m, engine, all.With("unix.SchedSetaffinity", "events.moveTo"), "moves"), 20, 20, all)
 }
 
 // Two clocks and the faults sample one thread at once, each in its own way. The C code

@@ -51,11 +51,7 @@ func hitFew() { hit(1, 125) }
 
 // exactly wants a count. Too many have another's stack or tag, and fail the test at once.
 func exactly(m *testenv.Measurement, what string, samples e2e.Samples, want int64, all e2e.Samples) {
-	judge := testenv.Judge(m)
-	if samples.Value() > want {
-		judge = m.Test
-	}
-	between(judge, what, samples, want, want, all)
+	e2e.Between(m, what, samples, want, want, all)
 }
 
 // Four threads make 8,000 hits, in bursts of 500. The buffers hold them all, so the count
@@ -92,14 +88,14 @@ func TestTracepointCountsExactly(t *testing.T) {
 
 		all := result.Events[rare]
 		ours := all.With("syscall.Syscall", "events.hit").Where(e2e.Sample.Whole)
-		between(t, "all hits", all, 8000, 8000, all)
+		e2e.Between(t, "all hits", all, 8000, 8000, all)
 		exactly(m, "hits of hitMany", ours.With("events.hitMany"), 6000, all)
 		exactly(m, "hits of hitFew", ours.With("events.hitFew"), 2000, all)
 		for i := 0; i < threads && engine == bpf; i++ {
 			many, few := all.Tagged(fmt.Sprint("many", i)), all.Tagged(fmt.Sprint("few", i))
 			exactly(m, "hits of one tag", many, 1500, all)
 			exactly(m, "hits of one tag", few, 500, all)
-			between(t, "hits with the other caller's tag", slices.Concat(many.With("events.hitFew"), few.With("events.hitMany")), 0, 0, all)
+			e2e.Between(t, "hits with the other caller's tag", slices.Concat(many.With("events.hitFew"), few.With("events.hitMany")), 0, 0, all)
 		}
 	}))
 }
@@ -117,7 +113,7 @@ func TestTracepointFilter(t *testing.T) {
 		}, sampling(engine, typed.String())...)
 
 		all := result.Events[rare]
-		between(t, "all hits", all, 400, 400, all)
+		e2e.Between(t, "all hits", all, 400, 400, all)
 		exactly(m, "hits with their stack", all.With("events.hit", "testing.tRunner"), 400, all)
 		if engine == bpf {
 			exactly(m, "hits of 1 byte", all.Tagged("1"), 0, all)
@@ -133,7 +129,7 @@ func TestTracepointPeriod(t *testing.T) {
 	withTracefs(t, e2e.Measured(func(t *testing.T, m *testenv.Measurement, engine profiler.Engine) {
 		all := e2e.Profile(t, func() { hit(1, 1000) }, sampling(engine, rare+"/period=10/")...).Events[rare]
 		slack := 10 * (runtime.NumCPU() + 2)
-		between(m, "hits", all.With("events.hit"), 1000-slack, 1000+slack, all)
+		e2e.Between(m, "hits", all.With("events.hit"), 1000-slack, 1000+slack, all)
 	}))
 }
 
@@ -151,8 +147,8 @@ func TestTracepointOfABusyCall(t *testing.T) {
 		all := e2e.Profile(t, func() { e2e.Tag("writes", func() { write(times) }) }, sampling(engine, event)...).Events[event]
 
 		ours := tagged(m, engine, all.With("syscall.Syscall", "events.write", "testing.tRunner"), "writes")
-		between(t, "hits", ours, 0, times, all)
-		between(m, "hits that were not lost", ours, max(times/2, times-all.With("[lost]").Value()), times, all)
+		e2e.Between(t, "hits", ours, 0, times, all)
+		e2e.Between(m, "hits that were not lost", ours, max(times/2, times-all.With("[lost]").Value()), times, all)
 	}))
 }
 
@@ -173,7 +169,7 @@ func TestTracepointSeesNoOtherProcess(t *testing.T) {
 			}
 			hit(1, 30)
 		}, sampling(engine, rare)...).Events[rare]
-		between(t, "hits", all.Where(e2e.Sample.Real), 30, 30, all)
+		e2e.Between(t, "hits", all.Where(e2e.Sample.Real), 30, 30, all)
 	})
 }
 

@@ -73,7 +73,7 @@ func TestThousandsOfThreadsLeaveTheProgramItsDescriptors(t *testing.T) {
 			// Their stacks fell short by 10% under the race detector, with 25 tasks waiting for
 			// each processor. The total has what they miss as [lost] or [unsampled].
 			e2e.Near(m, "the busy threads", result.Events["cpu"].Tagged("busy").Value(), time.Duration(used.Load()), 0.3)
-			e2e.Near(m, "the total", result.Events["cpu"].Value(), result.CPU, 0.05)
+			e2e.Near(t, "the total", result.Events["cpu"].Value(), result.CPU, 0.05)
 			if e := status.Events[0]; e.MissedThreads != 0 || e.TimerThreads < threads/2 {
 				t.Errorf("want every thread covered, most by timers:\n%v", status)
 			}

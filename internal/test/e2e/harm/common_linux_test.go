@@ -5,7 +5,6 @@ package harm
 import (
 	"context"
 	"fmt"
-	"runtime"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -13,7 +12,6 @@ import (
 	"time"
 
 	"github.com/selfperf/selfperf/exporter"
-	"github.com/selfperf/selfperf/internal/platform/clock"
 	"github.com/selfperf/selfperf/internal/test/e2e"
 	"github.com/selfperf/selfperf/internal/test/e2e/load"
 	"github.com/selfperf/selfperf/internal/test/testenv"
@@ -30,22 +28,15 @@ func at(engine profiler.Engine, hz int) []profiler.Option {
 	return []profiler.Option{profiler.WithEngine(engine), profiler.WithEvents(fmt.Sprintf("cpu/freq=%d/", hz))}
 }
 
-// on runs a test on those of the engines that can start here, and names the others.
+// on is [e2e.OnEngines], but leaves the kernel's frames to the soak under the race detector,
+// where naming them takes seconds.
 func on(t *testing.T, test func(*testing.T, profiler.Engine), engines ...profiler.Engine) {
-	for _, engine := range engines {
-		// The race detector makes naming the kernel's frames take seconds. The soak covers them.
+	e2e.OnEngines(t, func(t *testing.T, engine profiler.Engine) {
 		if testenv.Race() && (engine == bpf || engine == perf) {
-			continue
+			t.Skip("too slow under the race detector")
 		}
-		t.Run(string(engine), func(t *testing.T) {
-			run, err := e2e.Try(t, profiler.WithEngine(engine), profiler.WithOutput(""))
-			if err != nil {
-				t.Skip(err) // the suite of engines tests that it starts where it should
-			}
-			must(t, run.Stop(t.Context()))
-			test(t, engine)
-		})
-	}
+		test(t, engine)
+	}, engines...)
 }
 
 // asEachUser runs a test in a child as this user, and in one as nobody.
@@ -75,15 +66,7 @@ const brief = 400 * time.Millisecond
 
 // compute works under a tag for at least d of its own CPU time, and returns how long.
 func compute(tag string, d time.Duration) (used time.Duration) {
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	e2e.Tag(tag, func() {
-		began, _ := clock.ThreadCPU(0)
-		for now := began; now-began < d; used = now - began {
-			load.Compute()
-			now, _ = clock.ThreadCPU(0)
-		}
-	})
+	e2e.Tag(tag, func() { used = load.OnThread(d, load.Compute) })
 	return used
 }
 

@@ -105,7 +105,7 @@ func TestNotifyAndResetChangeNothing(t *testing.T) {
 		// The runtime preempts the work every 10 ms, and for a few collections. Ours
 		// would be 4,000 on the perf engine.
 		if most := 100 + int(time.Since(began)/(5*time.Millisecond)); len(signals) > most {
-			m.Errorf("the program got %d signals, want at most %d", len(signals), most)
+			t.Errorf("the program got %d signals, want at most %d", len(signals), most)
 		}
 	}), perf, timer)
 }
@@ -141,5 +141,5 @@ func wantGaveUpSignals(m *testenv.Measurement, result *e2e.Result) {
 // wantTotal allows for the profiler's own time in Start and Stop, which the total has
 // and the result's clock has not.
 func wantTotal(m *testenv.Measurement, result *e2e.Result) {
-	e2e.Near(m, "the total", result.Events["cpu"].Value(), result.CPU, 0.15)
+	e2e.Near(m.Test, "the total", result.Events["cpu"].Value(), result.CPU, 0.15)
 }

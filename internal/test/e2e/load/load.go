@@ -3,6 +3,7 @@
 package load
 
 import (
+	"context"
 	"reflect"
 	"runtime"
 	"time"
@@ -17,6 +18,15 @@ import (
 func For(d time.Duration, step func()) {
 	for end := clock.ProcessCPU() + d; clock.ProcessCPU() < end; {
 		step()
+	}
+}
+
+// Until computes until ctx is done.
+//
+//go:noinline
+func Until(ctx context.Context) {
+	for ctx.Err() == nil {
+		Compute()
 	}
 }
 

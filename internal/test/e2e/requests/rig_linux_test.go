@@ -6,9 +6,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
-
-	"github.com/google/pprof/profile"
 
 	"github.com/selfperf/selfperf/exporter"
 	"github.com/selfperf/selfperf/internal/goruntime"
@@ -38,7 +35,7 @@ func start(t *testing.T, events ...string) *rig {
 }
 
 // exported stops the profiler, and returns all samples of an event that it sent.
-func (r *rig) exported(t *testing.T, event string) (all samples) {
+func (r *rig) exported(t *testing.T, event string) (all e2e.Samples) {
 	t.Helper()
 	if err := r.Stop(t.Context()); err != nil {
 		t.Fatal(err)
@@ -51,69 +48,22 @@ func (r *rig) exported(t *testing.T, event string) (all samples) {
 	return all
 }
 
-type samples []*profile.Sample
-
-func samplesOf(t *testing.T, b *exporter.Batch, event string) samples {
+func samplesOf(t *testing.T, b *exporter.Batch, event string) e2e.Samples {
 	t.Helper()
 	var file bytes.Buffer
 	if err := b.WritePprof(&file, event); err != nil {
 		t.Fatal(err)
 	}
-	p, err := profile.Parse(&file)
-	if err != nil {
-		t.Fatal(err)
-	}
-	if got := p.SampleType[len(p.SampleType)-1].Type; got != event {
+	got, samples := e2e.Parse(t, file.Bytes())
+	if got != event {
 		t.Errorf("the event %s has the type %s", event, got)
 	}
-	for _, s := range p.Sample {
-		for key := range s.Label {
+	for _, s := range samples {
+		for key := range s.Tags {
 			if strings.HasPrefix(key, "selfperf.") {
 				t.Fatalf("the label %s has reached a profile", key)
 			}
 		}
 	}
-	return p.Sample
-}
-
-func (ss samples) where(keep func(*profile.Sample) bool) samples {
-	return slices.DeleteFunc(slices.Clone(ss), func(s *profile.Sample) bool { return !keep(s) })
-}
-
-// in keeps the samples with a function whose name ends in suffix.
-func (ss samples) in(suffix string) samples {
-	return ss.where(func(s *profile.Sample) bool {
-		return slices.ContainsFunc(functions(s), func(name string) bool { return strings.HasSuffix(name, suffix) })
-	})
-}
-
-// tagged keeps the samples with a tag, or for "" those without its key.
-func (ss samples) tagged(key, value string) samples {
-	return ss.where(func(s *profile.Sample) bool { return strings.Join(s.Label[key], "") == value })
-}
-
-func (ss samples) total() (sum time.Duration) {
-	for _, s := range ss {
-		sum += time.Duration(s.Value[len(s.Value)-1])
-	}
-	return sum
-}
-
-func (ss samples) String() string {
-	var text strings.Builder
-	for _, s := range ss {
-		names := functions(s)
-		text.WriteString("\n" + samples{s}.total().String() + " " + strings.Join(s.Label["goroutine_state"], "") + ": ")
-		text.WriteString(strings.Join(names[:min(len(names), 14)], " < "))
-	}
-	return text.String()
-}
-
-func functions(s *profile.Sample) (names []string) {
-	for _, location := range s.Location {
-		for _, line := range location.Line {
-			names = append(names, line.Function.Name[strings.LastIndexByte(line.Function.Name, '/')+1:])
-		}
-	}
-	return names
+	return samples
 }

@@ -7,7 +7,6 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
-	"runtime"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -18,7 +17,8 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/selfperf/selfperf/internal/model"
-	"github.com/selfperf/selfperf/internal/platform/clock"
+	"github.com/selfperf/selfperf/internal/test/e2e"
+	"github.com/selfperf/selfperf/internal/test/e2e/load"
 	"github.com/selfperf/selfperf/internal/test/testenv"
 	"github.com/selfperf/selfperf/profiler"
 )
@@ -26,25 +26,7 @@ import (
 const part = 100 * time.Millisecond
 
 //go:noinline
-func spin(d time.Duration) {
-	x := uint64(1)
-	for end := time.Now().Add(d); time.Now().Before(end); {
-		for range 5000 {
-			x = x*6364136223846793005 + 1
-		}
-	}
-	runtime.KeepAlive(x)
-}
-
-//go:noinline
-func inGo() {
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	began, _ := clock.ThreadCPU(0)
-	for now := began; now-began < part; now, _ = clock.ThreadCPU(0) {
-		spin(time.Millisecond)
-	}
-}
+func inGo() { load.OnThread(part, load.Compute) }
 
 //go:noinline
 func inC() { SpinInC(part) }
@@ -65,7 +47,7 @@ func onSocket(near, far net.Conn) {
 
 //go:noinline
 func neighbour() {
-	spin(20 * time.Microsecond)
+	_ = load.Spin(20_000)
 	time.Sleep(part / 2)
 }
 
@@ -117,8 +99,8 @@ func TestOneSlowRequestAmongFastOnes(t *testing.T) {
 	r := start(t, "cpu")
 	near, far := socketPair(t)
 	stages := []stage{
-		{".inGo", "running", inGo}, {".inC", "cgo", inC},
-		{".onMutex", "lock", onMutex}, {".onSocket", "network", func() { onSocket(near, far) }},
+		{"requests.inGo", "running", inGo}, {"requests.inC", "cgo", inC},
+		{"requests.onMutex", "lock", onMutex}, {"requests.onSocket", "network", func() { onSocket(near, far) }},
 	}
 	measured := make(chan time.Duration, len(stages))
 	mux := http.NewServeMux()
@@ -169,7 +151,7 @@ func TestOneSlowRequestAmongFastOnes(t *testing.T) {
 	time.Sleep(2 * part)
 
 	var misses []string
-	var wall samples
+	var wall e2e.Samples
 	for round := range 25 {
 		id := fmt.Sprint("slow-", round)
 		stall.Store(0)
@@ -186,7 +168,7 @@ func TestOneSlowRequestAmongFastOnes(t *testing.T) {
 		}
 		cpu := samplesOf(t, c.Batch, "cpu")
 		wall = samplesOf(t, c.Batch, "wall")
-		if strangers := append(wall.in(".neighbour"), cpu.in(".neighbour")...); len(strangers) > 0 || c.Name != "GET /work/{n}" {
+		if strangers := append(wall.With("requests.neighbour"), cpu.With("requests.neighbour")...); len(strangers) > 0 || c.Name != "GET /work/{n}" {
 			t.Fatalf("%q has a neighbour's samples: %v", c.Name, strangers)
 		}
 		var slack time.Duration
@@ -194,12 +176,12 @@ func TestOneSlowRequestAmongFastOnes(t *testing.T) {
 			slack = 2 * time.Duration(stall.Load())
 		}
 		for _, s := range stages {
-			want, got := <-measured, wall.in(s.function)
-			if d := got.total() - want; d.Abs() > want/5+slack || got.tagged("goroutine_state", s.state).total() < part/3 {
-				misses = append(misses, fmt.Sprintf("%s has %v of %v", s.function, got.total(), want))
+			want, got := <-measured, wall.With(s.function)
+			if d := got.Duration() - want; d.Abs() > want/5+slack || got.WithTag("goroutine_state", s.state).Duration() < part/3 {
+				misses = append(misses, fmt.Sprintf("%s has %v of %v", s.function, got.Duration(), want))
 			}
 		}
-		if len(cpu.in(".inGo")) == 0 || len(cpu.in("request_spin").in(".inC")) == 0 || len(wall.in("request_spin")) == 0 {
+		if len(cpu.With("requests.inGo")) == 0 || len(cpu.With("request_spin").With("requests.inC")) == 0 || len(wall.With("request_spin")) == 0 {
 			misses = append(misses, "a busy part lacks its CPU samples")
 		}
 		if misses == nil {
@@ -268,9 +250,9 @@ func TestASlowSpanIsCapturedWithItsChildren(t *testing.T) {
 			}
 			own := samplesOf(t, c.Batch, "wall")
 			sent := r.exported(t, "slow_request_wall")
-			linked := sent.in(".childWaits").tagged("span_id", c.SpanID).tagged("trace_id", c.TraceID)
-			if len(linked) == 0 || sent.total() != own.total() || sent.total() > 2*c.Duration {
-				t.Errorf("exported %v of %v in %v: %v", sent.total(), own.total(), c.Duration, sent)
+			linked := sent.With("requests.childWaits").WithTag("span_id", c.SpanID).WithTag("trace_id", c.TraceID)
+			if len(linked) == 0 || sent.Duration() != own.Duration() || sent.Duration() > 2*c.Duration {
+				t.Errorf("exported %v of %v in %v: %v", sent.Duration(), own.Duration(), c.Duration, sent)
 			}
 			if len(r.exported(t, "wall")) != 0 || len(r.SlowRequests()) != 1 {
 				t.Error("wall was exported unasked, or Stop lost the capture")

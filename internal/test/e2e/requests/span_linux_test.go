@@ -3,22 +3,17 @@ package requests
 import (
 	"sync"
 	"testing"
-	"time"
 
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 
-	"github.com/selfperf/selfperf/internal/platform/clock"
+	"github.com/selfperf/selfperf/internal/test/e2e/load"
 	"github.com/selfperf/selfperf/internal/test/testenv"
 	"github.com/selfperf/selfperf/profiler"
 )
 
 // burn uses about ten sampling periods of CPU time, however busy the machine is.
 // One goroutine burns at a time.
-func burn() {
-	for end := clock.ProcessCPU() + part; clock.ProcessCPU() < end; {
-		spin(time.Millisecond)
-	}
-}
+func burn() { load.For(part, load.Compute) }
 
 //go:noinline
 func childInItsSpan() { burn() }
@@ -69,19 +64,19 @@ func measureSpans(t *testing.T, m *testenv.Measurement) {
 	for _, event := range []string{"cpu", "wall"} {
 		all := r.exported(t, event)
 		for function, span := range map[string]string{
-			".childInItsSpan": handed.SpanContext().SpanID().String(), ".childAfterItsSpan": request.SpanContext().SpanID().String(),
-			".parentAfterHandingOut": request.SpanContext().SpanID().String(), ".heirOfAnEndedSpan": "", ".afterAll": "",
+			"requests.childInItsSpan": handed.SpanContext().SpanID().String(), "requests.childAfterItsSpan": request.SpanContext().SpanID().String(),
+			"requests.parentAfterHandingOut": request.SpanContext().SpanID().String(), "requests.heirOfAnEndedSpan": "", "requests.afterAll": "",
 		} {
 			// A sample may lack its tags, but never has another's.
-			in := all.in(function)
-			right, none := in.tagged("span_id", span), in.tagged("span_id", "")
+			in := all.With(function)
+			right, none := in.WithTag("span_id", span), in.WithTag("span_id", "")
 			if span == "" {
 				none = nil
 			}
 			if len(right)+len(none) != len(in) {
 				t.Errorf("%s: samples in %s have another span than %q: %v", event, function, span, in)
-			} else if right.total() <= in.total()/2 {
-				m.Errorf("%s: %v of %v in %s have the span %q: %v", event, right.total(), in.total(), function, span, in)
+			} else if right.Duration() <= in.Duration()/2 {
+				m.Errorf("%s: %v of %v in %s have the span %q: %v", event, right.Duration(), in.Duration(), function, span, in)
 			}
 		}
 	}

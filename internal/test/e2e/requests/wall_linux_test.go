@@ -4,12 +4,15 @@ import (
 	"context"
 	"os"
 	"runtime"
+	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
 
+	"github.com/selfperf/selfperf/internal/test/e2e"
 	"github.com/selfperf/selfperf/internal/test/testenv"
 	"github.com/selfperf/selfperf/profiler"
 )
@@ -27,19 +30,22 @@ func TestWallAloneShowsWhereTimeOnTheCPUGoes(t *testing.T) {
 			}
 		}, attribute.String("who", "burner"))
 		took := time.Since(began)
-		all := r.exported(t, "wall").tagged("who", "burner")
+		all := r.exported(t, "wall").WithTag("who", "burner")
 		// Each end is off by a tick, which comes when the scheduler preempts the loop.
 		// A busy machine stretches ticks, but the loop's length with them.
-		if (all.total() - took).Abs() > took/3 {
-			m.Errorf("got %v of %v", all.total(), took)
-		}
-		if running := all.in(".burn").tagged("goroutine_state", "running"); running.total() < 5*part/4 {
-			m.Errorf("it ran for %v of %v: %v", running.total(), took, all)
+		e2e.Near(m, "the wall time", all.Value(), took, 1.0/3)
+		if running := all.With("requests.burn").WithTag("goroutine_state", "running"); running.Duration() < 5*part/4 {
+			m.Errorf("it ran for %v of %v: %v", running.Duration(), took, all)
 		}
 		if len(r.exported(t, "cpu")) != 0 {
 			t.Error("cpu was exported unasked")
 		}
 	})
+}
+
+// inPoll allows for the names that C libraries give it, such as __poll.
+func inPoll(s e2e.Sample) bool {
+	return slices.ContainsFunc(s.Frames, func(f e2e.Frame) bool { return strings.HasSuffix(f.Name, "poll") })
 }
 
 func TestAGoroutineBlockedInC(t *testing.T) {
@@ -65,14 +71,14 @@ func TestAGoroutineBlockedInC(t *testing.T) {
 		far.Close()
 		wg.Wait()
 
-		all := r.exported(t, "wall").tagged("who", "waiter")
-		inC := all.tagged("goroutine_state", "cgo").in(".WaitInC")
-		native := inC.in("poll")
+		all := r.exported(t, "wall").WithTag("who", "waiter")
+		inC := all.WithTag("goroutine_state", "cgo").With("requests.WaitInC")
+		native := inC.Where(inPoll)
 		if runtime.GOARCH == "amd64" { // on arm64 the caller of a leaf is in a register that the kernel does not tell
-			native = native.in("request_wait")
+			native = native.With("request_wait")
 		}
 		// Its first ticks may lack the native frames.
-		if inC.total() < 5*part || native.total() < inC.total()/2 {
+		if inC.Duration() < 5*part || native.Duration() < inC.Duration()/2 {
 			m.Errorf("got %v", all)
 		}
 	})

@@ -45,11 +45,7 @@ func onEachProbe(t *testing.T, test rigTest) {
 }
 
 func onEngines(t *testing.T, test rigTest, engines ...profiler.Engine) {
-	for _, engine := range engines {
-		if e2e.Allowed(engine) {
-			t.Run(string(engine), func(t *testing.T) { e2e.Measured(test)(t, rig{engine: engine}) })
-		}
-	}
+	e2e.OnEngines(t, func(t *testing.T, engine profiler.Engine) { e2e.Measured(test)(t, rig{engine: engine}) }, engines...)
 }
 
 // onBestEngine is for what does not depend on the probe.
