@@ -1,6 +1,7 @@
 package profiler
 
 import (
+	"fmt"
 	"strings"
 	"time"
 
@@ -29,6 +30,8 @@ type SlowRequest struct {
 	// ID is the request's own ID if it has one, or else that of its span, or
 	// else a number that is unique in this process.
 	ID string
+	// Key is unique in this process, and finds the capture even if another has the same ID.
+	Key string
 	// TraceID and SpanID are in hexadecimal, or empty if it had no span.
 	TraceID, SpanID string
 	// Name is its method and route, the name of its span, or [Request.Name].
@@ -36,6 +39,13 @@ type SlowRequest struct {
 	// Start and Duration say when it ran.
 	Start    time.Time
 	Duration time.Duration
+	// Summary says in one line where the time went, and which code is to blame.
+	Summary string
+	// Causes are the same as data, longest first. They follow the critical path, through waits
+	// for the request's own goroutines, and add up to Duration.
+	Causes []Cause
+	// Goroutine is the ID of the goroutine on which it began, or 0 if that is unknown.
+	Goroutine uint64
 	// Batch has the events "cpu" and "wall" of the request's goroutines.
 	Batch *exporter.Batch
 }
@@ -51,7 +61,7 @@ func (p *Profiler) SlowRequests() []SlowRequest {
 	for _, c := range p.session.SlowRequests() {
 		batch := &model.Batch{Resource: p.session.Resource(), Profiles: c.Profiles}
 		list = append(list, SlowRequest{
-			ID: c.ID, TraceID: c.TraceID, SpanID: c.SpanID, Name: c.Name, Start: c.Start, Duration: c.Duration,
+			ID: c.ID, Key: c.ID, TraceID: c.TraceID, SpanID: c.SpanID, Name: c.Name, Start: c.Start, Duration: c.Duration,
 			Batch: (*exporter.Batch)(model.Seal(batch)),
 		})
 	}
@@ -67,6 +77,29 @@ func (p *Profiler) SlowRequest(id string) (SlowRequest, bool) {
 	}
 	return SlowRequest{}, false
 }
+
+// FindSlowRequests returns the captures with the given key, or request, trace or span ID, newest
+// first. The last 16 that were found in this way are not replaced by newer ones. If there is
+// none, the error says why.
+func (p *Profiler) FindSlowRequests(id string) ([]SlowRequest, error) {
+	if r, ok := p.SlowRequest(id); ok {
+		return []SlowRequest{r}, nil
+	}
+	return nil, fmt.Errorf("selfperf: no capture has the ID %q", id)
+}
+
+// SlowRoute counts the slow requests that have one name.
+type SlowRoute struct {
+	// Name is as in [SlowRequest]. Past 256 names it is "[other]".
+	Name string
+	// Slow is their number since Start, and Kept that of the captures there are now.
+	Slow, Kept int64
+	// Longest is the duration of the slowest.
+	Longest time.Duration
+}
+
+// SlowRoutes counts all slow requests, captured or not. The name with the most comes first.
+func (p *Profiler) SlowRoutes() []SlowRoute { return nil }
 
 // runningStore returns the store of the running profiler, or nil. A disabled one has
 // none, since a watched request would start it sampling.

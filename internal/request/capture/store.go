@@ -42,6 +42,7 @@ const (
 // Stats counts requests.
 type Stats struct {
 	Watched  int64
+	Slow     int64 // captured or not
 	Captured int64
 	Dropped  int64 // not watched, or slow and not captured, because of a bound
 }

@@ -62,7 +62,7 @@ func TestASlowRequestGetsItsOwnSamples(t *testing.T) {
 	}
 
 	list := settle(st)
-	if len(list) != 1 || len(st.watches) != 0 || st.Stats() != (Stats{Watched: 2, Captured: 1}) {
+	if len(list) != 1 || len(st.watches) != 0 || st.Stats() != (Stats{Watched: 2, Slow: 1, Captured: 1}) {
 		t.Fatalf("got %d captures, %d watches, %+v", len(list), len(st.watches), st.Stats())
 	}
 	c := list[0]

@@ -112,6 +112,7 @@ func (w *Watch) End() {
 // request that takes twice as long as the other slow ones has a pace of its own,
 // so that they cannot crowd it out.
 func (st *Store) admit(now int64, took time.Duration) bool {
+	st.stats.Slow++
 	outlier := took > 2*st.usual
 	st.usual += (took - st.usual) / 8
 	if len(st.slow) < maxCaptures && (st.pace.take(now) || (outlier && st.outlierPace.take(now))) {
