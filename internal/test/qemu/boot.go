@@ -52,7 +52,7 @@ func (o *options) boot(m machine, kernel, initrd string) error {
 	cmd := exec.CommandContext(ctx, "qemu-system-"+m.cpu, "-accel", "tcg,thread=single", "-m", strconv.Itoa(o.memory),
 		"-nic", "none", "-display", "none", "-monitor", "none", "-serial", "stdio", "-no-reboot",
 		"-kernel", kernel, "-initrd", initrd,
-		"-append", "console="+m.console+" quiet panic=-1 no_timer_check cryptomgr.notests transparent_hugepage=madvise")
+		"-append", "console="+m.console+" quiet panic=-1 no_timer_check cryptomgr.notests transparent_hugepage=madvise "+o.commandLine)
 	cmd.Args = append(append(cmd.Args, m.flags...), cpus...)
 	cmd.Stderr = os.Stderr
 	console, err := cmd.StdoutPipe()

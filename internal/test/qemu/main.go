@@ -27,6 +27,7 @@ type options struct {
 	packages, files  []string
 	cgo, main, count bool
 	noDWARF          bool
+	commandLine      string
 	shift            int
 	memory           int
 	timeout          time.Duration
@@ -56,6 +57,8 @@ func parseFlags() *options {
 	paranoid := flag.String("paranoid", "2", "`list` of values for kernel.perf_event_paranoid")
 	flag.BoolVar(&o.plan.PIDNS, "pidns", false, "run in a PID namespace with its own /proc")
 	flag.BoolVar(&o.plan.Nobody, "nobody", false, "run as nobody")
+	flag.Func("caps", "with -nobody, a `list` of bpf, perfmon, syslog", o.setCaps)
+	flag.StringVar(&o.commandLine, "append", "", "add `TEXT` to the kernel's command line")
 	flag.BoolVar(&o.count, "icount", false, "one CPU whose clock counts instructions: exact hardware events on arm64, and times that a busy host cannot disturb")
 	flag.BoolVar(&o.noDWARF, "w", false, "with -cgo, leave out debug information, which a guest is slow to read")
 	flag.IntVar(&o.shift, "shift", 0, "with -icount, an instruction takes 2^`N` ns: more makes a load of a given CPU time end sooner")
@@ -81,6 +84,18 @@ func parseFlags() *options {
 		os.Exit(2)
 	}
 	return o
+}
+
+func (o *options) setCaps(list string) error {
+	numbers := map[string]uintptr{"syslog": 34, "perfmon": 38, "bpf": 39}
+	for name := range strings.SplitSeq(list, ",") {
+		number, ok := numbers[name]
+		if !ok {
+			return fmt.Errorf("unknown capability %q", name)
+		}
+		o.plan.Caps = append(o.plan.Caps, number)
+	}
+	return nil
 }
 
 func (o *options) run(arch string) error {

@@ -68,7 +68,7 @@ func command(p plan.Plan, program string) *exec.Cmd {
 	cmd := exec.Command(program, p.Args...)
 	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = filepath.Dir(program), p.Env, os.Stdout, os.Stderr
 	if p.Nobody {
-		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
+		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}, AmbientCaps: p.Caps}
 	}
 	return cmd
 }

@@ -16,4 +16,5 @@ type Plan struct {
 	Paranoid []string
 	PIDNS    bool
 	Nobody   bool
+	Caps     []uintptr // ambient capabilities of nobody
 }
