@@ -4,6 +4,7 @@
 package golang
 
 import (
+	"reflect"
 	"runtime"
 	"strings"
 
@@ -29,6 +30,9 @@ func appendLines(lines []model.Line, addr uint64, keepInnermost bool) ([]model.L
 	first := frameAt(pc)
 	var pcs []uintptr
 	switch {
+	case first.Func == nil && inlinedIntoItself(pc):
+		name := validText(f.Name())
+		return append(lines, model.Line{Function: name, SystemName: name}), true
 	case first.Func == nil: // inlined
 		pcs = goruntime.ExpandFinalInlineFrame([]uintptr{pc})
 	case first.Function != "runtime.goexit" && !f.IsWrapper():
@@ -42,6 +46,9 @@ func appendLines(lines []model.Line, addr uint64, keepInnermost bool) ([]model.L
 		if at != pc {
 			frame = frameAt(at)
 		}
+		if at == pc && frame.Func != nil {
+			dropStalePosition(&frame)
+		}
 		name := validText(goruntime.FrameSymbolName(&frame))
 		lines = append(lines, model.Line{
 			Function:   name,
@@ -52,6 +59,33 @@ func appendLines(lines []model.Line, addr uint64, keepInnermost bool) ([]model.L
 		})
 	}
 	return lines, true
+}
+
+// dropStalePosition corrects a frame at an instruction that has no position, such as
+// the padding before a jump. The runtime gives it the physical function, but the file
+// and line of the instruction before it, which may be those of an inlined call.
+//
+// Files other than Go's are left alone: line directives and macros name them rightly.
+func dropStalePosition(frame *runtime.Frame) {
+	file, _ := frame.Func.FileLine(frame.Entry)
+	if frame.File != file && strings.HasSuffix(file, ".go") && strings.HasSuffix(frame.File, ".go") {
+		frame.File, frame.Line = file, 0
+	}
+}
+
+// inlinedIntoItself reports whether the inlined calls at pc form a cycle, which the
+// runtime would follow until memory ran out. The compiler writes one when it inlines
+// the initializer of a variable at the first instruction of a package's init.
+func inlinedIntoItself(pc uintptr) bool {
+	const maxDepth = 1000
+	// The runtime steps to the inlining callers only if another address follows.
+	frames := runtime.CallersFrames([]uintptr{pc, reflect.ValueOf(runtime.GC).Pointer() + 1})
+	for range maxDepth {
+		if frame, more := frames.Next(); frame.Func != nil || !more {
+			return false
+		}
+	}
+	return true
 }
 
 // Panics reports whether a frame with these lines raises a panic. A wrapper that

@@ -4,8 +4,10 @@ import (
 	"reflect"
 	"runtime"
 	"slices"
+	"strings"
 	"testing"
 
+	"github.com/selfperf/selfperf/internal/goruntime"
 	"github.com/selfperf/selfperf/internal/model"
 )
 
@@ -49,6 +51,40 @@ func TestEveryAddressStaysInItsFunction(t *testing.T) {
 			t.Fatalf("%#x in %s is named %v", pc, runtime.FuncForPC(pc).Name(), lines)
 		}
 	}
+}
+
+// The test's program has both: padding after inlined calls, and initializers that
+// are inlined at the start of an init.
+func TestEveryFunctionHasOneFileAndAnEnd(t *testing.T) {
+	files, corrected := map[string]string{}, 0
+	for pc := uint64(reflect.ValueOf(runtime.GC).Pointer()); ; pc += 2 {
+		f, ok := goruntime.FuncAt(pc)
+		if !ok {
+			break
+		}
+		if name := f.Name(); !strings.HasPrefix(name, "reflect.") && !strings.HasSuffix(name, ".init") {
+			continue
+		}
+		if _, isCode := f.SPDelta(pc); !isCode {
+			continue
+		}
+		lines, _ := Lines(pc, false)
+		for _, l := range lines {
+			if !strings.HasSuffix(l.File, ".go") || strings.HasSuffix(l.Function, ".init") {
+				continue
+			}
+			if first, seen := files[l.Function]; seen && first != l.File {
+				t.Fatalf("%s is in %s and in %s", l.Function, first, l.File)
+			}
+			if files[l.Function] = l.File; l.Line == 0 {
+				corrected++
+			}
+		}
+	}
+	if len(files) < 100 {
+		t.Errorf("only %d functions were seen", len(files))
+	}
+	t.Logf("%d addresses in %d functions had a stale position", corrected, len(files))
 }
 
 func TestACacheGivesTheSameLinesWithinItsBound(t *testing.T) {
