@@ -11,6 +11,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/selfperf/selfperf/internal/code/elffile"
 	"github.com/selfperf/selfperf/internal/test/testenv"
 )
 
@@ -82,7 +83,7 @@ func withoutHeader(tb testing.TB, file []byte) []byte {
 	phoff := binary.LittleEndian.Uint64(file[32:])
 	for i, p := range parseELF(tb, file).Progs {
 		if p.Type == elf.PT_GNU_EH_FRAME {
-			clear(file[phoff+uint64(i)*progSize:][:progSize])
+			clear(file[phoff+uint64(i)*elffile.SegmentSize:][:elffile.SegmentSize])
 		}
 	}
 	return file

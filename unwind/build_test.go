@@ -5,6 +5,8 @@ import (
 	"debug/elf"
 	"encoding/binary"
 	"slices"
+
+	"github.com/selfperf/selfperf/internal/code/elffile"
 )
 
 // Every made-up file has its functions from textAddr on, each funcSize long, and
@@ -77,10 +79,10 @@ func (f fakeFile) around(frames []byte, flags elf.SectionFlag) []byte {
 	if f.debug {
 		names = "\x00.debug_frame\x00"
 	}
-	const start = 64 + progSize + 3*sectionSize
+	const start = 64 + elffile.SegmentSize + 3*elffile.SectionSize
 	h := elf.Header64{
-		Machine: uint16(elf.EM_X86_64), Phoff: 64, Phentsize: progSize, Phnum: 1,
-		Shoff: 64 + progSize, Shentsize: sectionSize, Shnum: 3, Shstrndx: 1,
+		Machine: uint16(elf.EM_X86_64), Phoff: 64, Phentsize: elffile.SegmentSize, Phnum: 1,
+		Shoff: 64 + elffile.SegmentSize, Shentsize: elffile.SectionSize, Shnum: 3, Shstrndx: 1,
 	}
 	if f.arch == ARM64 {
 		h.Machine = uint16(elf.EM_AARCH64)

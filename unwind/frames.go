@@ -1,13 +1,13 @@
 package unwind
 
-import "debug/elf"
+import "github.com/selfperf/selfperf/internal/code/elffile"
 
 // frames is an .eh_frame or .debug_frame section, with the means to search it:
 // the linker's table in .eh_frame_hdr, or else an index of our own.
 type frames struct {
 	section
-	debug   bool   // it is in the format of .debug_frame
-	packed  packed // the section in the file, if that is compressed
+	debug   bool             // it is in the format of .debug_frame
+	packed  *elffile.Section // the section in the file, if that is compressed
 	lastCIE cie
 
 	header   section // .eh_frame_hdr
@@ -23,19 +23,19 @@ type frames struct {
 }
 
 // openEHFrame returns nil if the file has no .eh_frame that can be found.
-func openEHFrame(file *elfFile, image bool) (*frames, error) {
-	f := &frames{header: file.ehHeader}
-	if f.header.src != nil {
+func openEHFrame(file *elfFile) (*frames, error) {
+	if header := file.ehHeader(); header.src != nil {
+		f := &frames{header: header}
 		return f, f.readHeader(file)
 	}
-	if image {
+	if file.image {
 		return nil, nil
 	}
-	var err error
-	if f.section, _, err = file.section(".eh_frame"); f.src == nil {
+	s, err := file.section(".eh_frame")
+	if s == nil {
 		return nil, err
 	}
-	return f, nil
+	return &frames{section: file.contents(s)}, nil
 }
 
 func (f *frames) readHeader(file *elfFile) error {
@@ -61,18 +61,14 @@ func (f *frames) readHeader(file *elfFile) error {
 
 // openDebugFrame returns nil if the file has no .debug_frame.
 func openDebugFrame(file *elfFile) (*frames, error) {
-	s, flags, err := file.section(".debug_frame")
-	gnu := s.src == nil && err == nil
-	if gnu {
-		s, _, err = file.section(".zdebug_frame")
-	}
-	if s.src == nil {
+	s, err := file.section(".debug_frame", ".zdebug_frame")
+	if s == nil {
 		return nil, err
 	}
-	f := &frames{section: s, debug: true}
-	if gnu || flags&elf.SHF_COMPRESSED != 0 {
-		f.packed = packed{section: s, gnu: gnu}
-		f.size, err = f.packed.unpackedSize()
+	f := &frames{section: file.contents(s), debug: true}
+	if s.Compressed() {
+		f.packed = s
+		f.size, err = s.InflatedSize(file.src)
 		f.cost = f.size
 	}
 	return f, err

@@ -3,6 +3,7 @@ package unwind
 import (
 	"cmp"
 	"errors"
+	"io"
 	"slices"
 	"sort"
 )
@@ -51,9 +52,9 @@ func (f *frames) buildIndex() error {
 	if !cache.makeRoom(f.cost) {
 		return errOverBudget
 	}
-	if f.packed.src != nil {
+	if f.packed != nil {
 		f.data = make([]byte, f.size)
-		if err := f.packed.unpack(f.data); err != nil {
+		if err := f.inflate(); err != nil {
 			return err
 		}
 	}
@@ -71,6 +72,26 @@ func (f *frames) buildIndex() error {
 	})
 	slices.SortFunc(f.index, func(a, b indexEntry) int { return cmp.Compare(a.addr(), b.addr()) })
 	cache.addIndex(f)
+	return nil
+}
+
+// inflate fills f.data from the compressed section.
+func (f *frames) inflate() error {
+	if f.packed.Size > maxIndexedSize {
+		return errTruncated
+	}
+	r, err := f.packed.Inflate(f.src.r)
+	if err != nil {
+		return err
+	}
+	if _, err = io.ReadFull(r, f.data); err != nil {
+		return err
+	}
+	if _, err = io.ReadFull(r, make([]byte, 1)); err == nil {
+		return fault("a compressed section is longer than it says")
+	} else if !errors.Is(err, io.EOF) {
+		return err
+	}
 	return nil
 }
 

@@ -49,6 +49,18 @@ func (s *source) bytesAt(off uint64) ([]byte, error) {
 	return b.data[off%blockSize:], nil
 }
 
+// ReadAt implements [io.ReaderAt].
+func (s *source) ReadAt(p []byte, off int64) (n int, err error) {
+	for n < len(p) {
+		b, err := s.bytesAt(uint64(off) + uint64(n))
+		if err != nil {
+			return n, err
+		}
+		n += copy(p[n:], b)
+	}
+	return n, nil
+}
+
 func (s *source) fetch(b *block, number uint64) error {
 	if b.data == nil {
 		b.data = make([]byte, blockSize)

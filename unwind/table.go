@@ -102,8 +102,8 @@ func (t *Table) key(regs *Regs, bias uint64) planKey {
 func (t *Table) load() {
 	t.cache.prepare()
 	t.id = t.cache.newID()
-	if t.file, t.fileErr = openELF(t.cache.newSource(t.r)); t.fileErr == nil {
-		t.arch, t.fileErr = t.file.arch, t.file.readSegments(t.image)
+	if t.file, t.fileErr = openELF(t.cache.newSource(t.r), t.image); t.fileErr == nil {
+		t.arch = t.file.arch
 	}
 }
 
@@ -207,7 +207,7 @@ func (t *Table) find(addr uint64) (*frames, fde, error) {
 func (t *Table) open(place int) (*frames, error) {
 	switch {
 	case place == inEHFrame:
-		return openEHFrame(t.file, t.image)
+		return openEHFrame(t.file)
 	case place == inDebugFrame && !t.image:
 		return openDebugFrame(t.file)
 	case place == inDebugFile && t.debugFile != nil:
@@ -215,7 +215,7 @@ func (t *Table) open(place int) (*frames, error) {
 		if r == nil {
 			return nil, nil
 		}
-		file, err := openELF(t.cache.newSource(r))
+		file, err := openELF(t.cache.newSource(r), false)
 		if err != nil {
 			return nil, fmt.Errorf("debug file: %w", err)
 		}

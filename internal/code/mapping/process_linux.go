@@ -16,7 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/selfperf/selfperf/internal/code/objfile"
+	"github.com/selfperf/selfperf/internal/code/elffile"
 	"github.com/selfperf/selfperf/internal/platform/clock"
 )
 
@@ -119,7 +119,7 @@ func (s *self) fromAuxv() []Region {
 			}
 		}
 	}
-	progs, _ := objfile.ReadSegments(s.memory, s.auxv[atPhdr], s.auxv[atPhnum])
+	progs, _ := elffile.ReadSegments(s.memory, s.auxv[atPhdr], s.auxv[atPhnum])
 	var bias uint64 // a program without PT_PHDR is at its link address, or is not found
 	if i := slices.IndexFunc(progs, func(p elf.ProgHeader) bool { return p.Type == elf.PT_PHDR }); i >= 0 {
 		bias = s.auxv[atPhdr] - progs[i].Vaddr
@@ -128,7 +128,7 @@ func (s *self) fromAuxv() []Region {
 	regions = slices.DeleteFunc(regions, func(r Region) bool { return s.role(r) == library })
 	if base := s.auxv[atVDSO]; base != 0 {
 		// The vDSO is linked at 0, with its one segment right after the ELF header.
-		progs, _ = objfile.ReadSegments(s.memory, base+64, 1)
+		progs, _ = elffile.ReadSegments(s.memory, base+64, 1)
 		add(progs, base, vdsoPath)
 	}
 	return regions

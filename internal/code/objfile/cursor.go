@@ -2,13 +2,11 @@ package objfile
 
 import (
 	"bytes"
-	"compress/zlib"
-	"debug/elf"
-	"encoding/binary"
 	"errors"
 	"io"
-	"math"
 	"strings"
+
+	"github.com/selfperf/selfperf/internal/code/elffile"
 )
 
 const (
@@ -22,7 +20,7 @@ const (
 // Errors that end a job.
 var (
 	ErrTooLarge = errors.New("reading the file would take too much time or memory")
-	ErrDamaged  = errors.New("damaged ELF file")
+	ErrDamaged  = elffile.ErrDamaged
 )
 
 // Job bounds the work of a group of cursors, and holds their first error. After
@@ -81,59 +79,21 @@ func (c *Contents) Cursor(job *Job, s *Section, window int) *Cursor {
 	if s == nil {
 		return cur
 	}
-	if s.Offset > math.MaxInt64/2 || s.Size > math.MaxInt64/2 {
-		job.Fail(ErrDamaged)
+	raw, err := s.Raw(c)
+	if err != nil {
+		job.Fail(err)
 		return cur
 	}
-	cur.size, cur.raw = s.Size, io.NewSectionReader(c, int64(s.Offset), int64(s.Size))
-	var head [16]byte
-	switch {
-	case s.Flags&elf.SHF_COMPRESSED != 0: // Elf64_Chdr
-		job.Fail(readAt(cur.raw, head[:], 0))
-		cur.size = le.Uint64(head[8:])
-		cur.open = func() (io.Reader, error) { return inflate(cur.raw) }
-	case strings.HasPrefix(s.Name, ".zdebug_"): // "ZLIB" and the size
-		job.Fail(readAt(cur.raw, head[:12], 0))
-		cur.size = binary.BigEndian.Uint64(head[4:])
-		cur.open = func() (io.Reader, error) { return zlib.NewReader(io.NewSectionReader(cur.raw, 12, cur.raw.Size())) }
-	default:
+	cur.size, cur.raw = s.Size, raw
+	if s.Compressed() {
+		cur.size, err = s.InflatedSize(c)
+		job.Fail(err)
+		cur.open = func() (io.Reader, error) { return s.Inflate(c) }
+	} else {
 		window = plainWindow
 	}
 	cur.pages = make([]page, max(window/pageSize, 1))
 	return cur
-}
-
-// inflate opens a section that is compressed with zlib or zstd. The standard
-// library's zstd can be reached only through debug/elf, which does not bound
-// what it allocates for a damaged file. So it is shown a file of our own making
-// that has this one section.
-func inflate(raw *io.SectionReader) (io.Reader, error) {
-	head, err := binary.Append(nil, le, struct {
-		elf.Header64
-		elf.Section64
-	}{
-		elf.Header64{
-			Ident:   [16]byte{0x7f, 'E', 'L', 'F', byte(elf.ELFCLASS64), byte(elf.ELFDATA2LSB), byte(elf.EV_CURRENT)},
-			Version: uint32(elf.EV_CURRENT), Shoff: headerSize, Shentsize: sectionSize, Shnum: 1,
-		},
-		elf.Section64{
-			Type: uint32(elf.SHT_PROGBITS), Flags: uint64(elf.SHF_COMPRESSED),
-			Off: headerSize + sectionSize, Size: uint64(raw.Size()),
-		},
-	})
-	if err != nil {
-		return nil, err
-	}
-	f, err := elf.NewFile(readerFunc(func(p []byte, off int64) (int, error) {
-		if off < int64(len(head)) {
-			return bytes.NewReader(head).ReadAt(p, off)
-		}
-		return raw.ReadAt(p, off-int64(len(head)))
-	}))
-	if err != nil {
-		return nil, err
-	}
-	return f.Sections[0].Open(), nil
 }
 
 // Size returns the length of the section, once inflated.
@@ -163,7 +123,7 @@ func (c *Cursor) turn() {
 	switch {
 	case p.data != nil && p.start == start:
 	case c.open == nil:
-		c.job.Fail(readAt(c.raw, c.claim(start), start))
+		c.job.Fail(elffile.ReadAt(c.raw, c.claim(start), start))
 	default:
 		c.inflateTo(start)
 	}

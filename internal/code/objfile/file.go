@@ -13,6 +13,8 @@ import (
 	"io"
 	"slices"
 	"time"
+
+	"github.com/selfperf/selfperf/internal/code/elffile"
 )
 
 // Region is a range of executable memory, as the kernel describes it.
@@ -44,7 +46,7 @@ type File struct {
 
 	pool   *Pool
 	path   string
-	header *header
+	header *elffile.Header
 	debug  debugFile
 	disk   *diskFile // nil if only memory has the file
 
@@ -86,16 +88,16 @@ func (p *Pool) Open(o Origin) (*File, error) {
 
 // fromDisk returns nil unless disk is the file that is mapped at o.
 func (p *Pool) fromDisk(disk *diskFile, o Origin) *File {
-	h, err := readHeader(disk)
+	h, err := elffile.ReadHeader(disk)
 	if err != nil {
 		return nil
 	}
-	bias, ok := h.bias(o.Region)
+	bias, ok := biasAt(h, o.Region)
 	if !ok {
 		return nil
 	}
 	f := &File{Bias: bias, pool: p, path: o.Path, header: h, disk: disk}
-	f.Identity = h.identify(disk)
+	f.Identity = identify(h, disk)
 	if !f.isMappedAt(o) {
 		return nil
 	}
@@ -121,7 +123,7 @@ func (f *File) isMappedAt(o Origin) bool {
 func (f *File) compareMark() (bool, error) {
 	var buf [maxMark]byte
 	got := buf[:len(f.mark)]
-	if err := readAt(f.pool.memory, got, f.Bias+f.markAddr); err != nil {
+	if err := elffile.ReadAt(f.pool.memory, got, f.Bias+f.markAddr); err != nil {
 		return false, err
 	}
 	return bytes.Equal(got, f.mark), nil
@@ -152,7 +154,7 @@ func (f *File) Overwritten() bool {
 }
 
 // Machine returns the processor that the file is for.
-func (f *File) Machine() elf.Machine { return f.header.machine }
+func (f *File) Machine() elf.Machine { return f.header.Machine }
 
 // ReadAt reads by file offset: from disk if it can, else from memory.
 func (f *File) ReadAt(p []byte, off int64) (int, error) {
@@ -175,11 +177,11 @@ func (f *File) ReadAt(p []byte, off int64) (int, error) {
 
 // Image reads the file as the loader laid it out, from its ELF header on.
 func (f *File) Image() io.ReaderAt {
-	return readerFunc(func(p []byte, off int64) (int, error) {
+	return elffile.ReaderFunc(func(p []byte, off int64) (int, error) {
 		if f.pool.memory == nil {
 			return 0, errUnloaded
 		}
-		return f.ifLoaded(f.pool.memory.ReadAt(p, int64(f.Bias+f.header.base())+off))
+		return f.ifLoaded(f.pool.memory.ReadAt(p, int64(f.Bias+f.header.Base())+off))
 	})
 }
 
@@ -199,19 +201,4 @@ func (f *File) Close() {
 	}
 	f.debug.close()
 	f.pool.releaseKept(f)
-}
-
-// readAt fills p. Offsets come from untrusted files, so any value may arrive.
-func readAt(r io.ReaderAt, p []byte, off uint64) error {
-	if r == nil || int64(off) < 0 {
-		return io.ErrUnexpectedEOF
-	}
-	n, err := r.ReadAt(p, int64(off))
-	if n == len(p) {
-		return nil
-	}
-	if err == nil {
-		err = io.ErrUnexpectedEOF
-	}
-	return err
 }

@@ -6,6 +6,8 @@ import (
 	"math"
 	"os"
 	"slices"
+
+	"github.com/selfperf/selfperf/internal/code/elffile"
 )
 
 const (
@@ -27,7 +29,7 @@ func (p *Pool) fromMemory(r Region) *File {
 	for _, step := range []uint64{4 << 10, 16 << 10, 64 << 10, 2 << 20} {
 		for n := range uint64(4) {
 			if f := p.imageAt(r, r.Start-r.Offset-n*step); f != nil {
-				f.Identity = f.header.identify(readerFunc(f.readImage))
+				f.Identity = identify(f.header, elffile.ReaderFunc(f.readImage))
 				f.keepNames()
 				return f
 			}
@@ -42,20 +44,16 @@ func (p *Pool) imageAt(r Region, base uint64) *File {
 	if base > r.Start || base > math.MaxInt64 {
 		return nil
 	}
-	h, err := readHeader(io.NewSectionReader(p.memory, int64(base), int64(os.Getpagesize())))
+	h, err := elffile.ReadHeader(io.NewSectionReader(p.memory, int64(base), int64(os.Getpagesize())))
 	if err != nil {
 		return nil
 	}
-	bias, ok := h.bias(r)
-	if !ok || bias+h.base() != base {
+	bias, ok := biasAt(h, r)
+	if !ok || bias+h.Base() != base {
 		return nil
 	}
 	return &File{Bias: bias, pool: p, path: r.Path, header: h}
 }
-
-type readerFunc func([]byte, int64) (int, error)
-
-func (f readerFunc) ReadAt(p []byte, off int64) (int, error) { return f(p, off) }
 
 // readImage reads by file offset from the loaded segments. The padding between
 // them reads as zeros, and the file ends with the last.
@@ -63,13 +61,13 @@ func (f *File) readImage(p []byte, off int64) (int, error) {
 	clear(p)
 	from, to := uint64(off), uint64(off)+uint64(len(p))
 	end := from
-	for _, s := range f.header.progs {
+	for _, s := range f.header.Segments {
 		if s.Type != elf.PT_LOAD {
 			continue
 		}
 		end = max(end, min(to, s.Off+s.Filesz))
 		if lo, hi := max(from, s.Off), min(to, s.Off+s.Filesz); lo < hi {
-			if err := readAt(f.pool.memory, p[lo-from:hi-from], f.Bias+s.Vaddr+lo-s.Off); err != nil {
+			if err := elffile.ReadAt(f.pool.memory, p[lo-from:hi-from], f.Bias+s.Vaddr+lo-s.Off); err != nil {
 				return 0, err
 			}
 		}
@@ -89,7 +87,7 @@ func (f *File) keepNames() {
 			continue
 		}
 		data := make([]byte, s.Size)
-		if readAt(f, data, s.Offset) == nil {
+		if elffile.ReadAt(f, data, s.Offset) == nil {
 			f.kept = append(f.kept, chunk{int64(s.Offset), data})
 		}
 	}
@@ -104,12 +102,12 @@ func (f *File) dynamicSections() []Section {
 
 // readDynamic finds the dynamic symbols as the loader does.
 func (f *File) readDynamic() []Section {
-	i := slices.IndexFunc(f.header.progs, func(p elf.ProgHeader) bool { return p.Type == elf.PT_DYNAMIC })
+	i := slices.IndexFunc(f.header.Segments, func(p elf.ProgHeader) bool { return p.Type == elf.PT_DYNAMIC })
 	if i < 0 {
 		return nil
 	}
-	buf := make([]byte, min(f.header.progs[i].Filesz, maxDynamicBytes)&^15)
-	if readAt(f, buf, f.header.progs[i].Off) != nil {
+	buf := make([]byte, min(f.header.Segments[i].Filesz, maxDynamicBytes)&^15)
+	if elffile.ReadAt(f, buf, f.header.Segments[i].Off) != nil {
 		return nil
 	}
 	tags := make(map[elf.DynTag]uint64)
@@ -139,10 +137,11 @@ func (f *File) dynamicOffset(addr uint64) (uint64, bool) {
 	if addr == 0 {
 		return 0, false
 	}
-	if off, ok := f.header.offset(addr - f.Bias); ok && f.disk == nil {
+	if off, size := f.header.Locate(addr - f.Bias); size > 0 && f.disk == nil {
 		return off, true
 	}
-	return f.header.offset(addr)
+	off, size := f.header.Locate(addr)
+	return off, size > 0
 }
 
 // countGNUHash counts the symbols of a DT_GNU_HASH table, which does not say
@@ -156,7 +155,7 @@ func (f *File) countGNUHash(off uint64) uint64 {
 	}
 	off += 16 + 8*f.word(off+8)
 	buckets := make([]byte, 4*nbuckets)
-	if readAt(f, buckets, off) != nil {
+	if elffile.ReadAt(f, buckets, off) != nil {
 		return 0
 	}
 	var last uint64
@@ -178,7 +177,7 @@ func (f *File) countGNUHash(off uint64) uint64 {
 // word reads 32 bits, or gives 0.
 func (f *File) word(off uint64) uint64 {
 	var b [4]byte
-	if readAt(f, b[:], off) != nil {
+	if elffile.ReadAt(f, b[:], off) != nil {
 		return 0
 	}
 	return uint64(le.Uint32(b[:]))

@@ -15,6 +15,8 @@ import (
 	"slices"
 	"sync"
 	"testing"
+
+	"github.com/selfperf/selfperf/internal/code/elffile"
 )
 
 func writeFile(t *testing.T, path string, data []byte) {
@@ -123,7 +125,7 @@ func TestCursorStopsAtABomb(t *testing.T) {
 // FuzzImage reads a file that only memory has.
 func FuzzImage(f *testing.F) {
 	f.Add(encode(
-		elf.Header64{Ident: [16]byte{0x7f, 'E', 'L', 'F', 2, 1}, Phoff: 64, Phentsize: progSize, Phnum: 3},
+		elf.Header64{Ident: [16]byte{0x7f, 'E', 'L', 'F', 2, 1}, Phoff: 64, Phentsize: elffile.SegmentSize, Phnum: 3},
 		elf.Prog64{Type: uint32(elf.PT_LOAD), Flags: uint32(elf.PF_X), Filesz: 400},
 		elf.Prog64{Type: uint32(elf.PT_DYNAMIC), Off: 232, Filesz: 64},
 		elf.Prog64{Type: uint32(elf.PT_NOTE), Off: 296, Vaddr: 296, Filesz: 20},

@@ -6,94 +6,26 @@ import (
 	"debug/elf"
 	"encoding/binary"
 	"encoding/hex"
-	"errors"
 	"io"
-	"slices"
 	"strings"
+
+	"github.com/selfperf/selfperf/internal/code/elffile"
 )
 
-// Sizes in a 64-bit ELF file, and bounds on what is read from one.
 const (
-	headerSize  = 64 // Elf64_Ehdr
-	progSize    = 56 // Elf64_Phdr
-	sectionSize = 64 // Elf64_Shdr
-
-	maxProgs     = 128
 	maxNoteBytes = 4096
 	maxMark      = 256
 )
 
-var (
-	le = binary.LittleEndian
+var le = binary.LittleEndian
 
-	errNotELF = errors.New("not a 64-bit little-endian ELF file")
-)
-
-// header is the ELF header and the program headers.
-type header struct {
-	raw     elf.Header64
-	machine elf.Machine
-	progs   []elf.ProgHeader
-}
-
-func readHeader(r io.ReaderAt) (*header, error) {
-	var buf [headerSize]byte
-	if err := readAt(r, buf[:], 0); err != nil {
-		return nil, err
-	}
-	if !bytes.HasPrefix(buf[:], []byte(elf.ELFMAG+"\x02\x01")) {
-		return nil, errNotELF
-	}
-	h := new(header)
-	if _, err := binary.Decode(buf[:], le, &h.raw); err != nil {
-		return nil, err
-	}
-	h.machine = elf.Machine(h.raw.Machine)
-	if h.raw.Phentsize != progSize {
-		return nil, ErrDamaged
-	}
-	var err error
-	h.progs, err = ReadSegments(r, h.raw.Phoff, uint64(h.raw.Phnum))
-	return h, err
-}
-
-// ReadSegments reads count program headers at off.
-func ReadSegments(r io.ReaderAt, off, count uint64) ([]elf.ProgHeader, error) {
-	if count > maxProgs {
-		return nil, ErrDamaged
-	}
-	buf := make([]byte, count*progSize)
-	if err := readAt(r, buf, off); err != nil {
-		return nil, err
-	}
-	progs := make([]elf.ProgHeader, 0, count)
-	for b := range slices.Chunk(buf, progSize) {
-		progs = append(progs, elf.ProgHeader{
-			Type: elf.ProgType(le.Uint32(b)), Flags: elf.ProgFlag(le.Uint32(b[4:])),
-			Off: le.Uint64(b[8:]), Vaddr: le.Uint64(b[16:]),
-			Filesz: le.Uint64(b[32:]), Memsz: le.Uint64(b[40:]), Align: le.Uint64(b[48:]),
-		})
-	}
-	return progs, nil
-}
-
-// bias places the file so that its code lies in r. Only executable segments
+// biasAt places the file so that its code lies in r. Only executable segments
 // count, since lld lets neighbouring segments share a page of the file.
-func (h *header) bias(r Region) (uint64, bool) {
-	for _, p := range h.progs {
+func biasAt(h *elffile.Header, r Region) (uint64, bool) {
+	for _, p := range h.Segments {
 		if p.Type == elf.PT_LOAD && p.Flags&elf.PF_X != 0 &&
 			p.Off < r.Offset+(r.End-r.Start) && r.Offset < p.Off+p.Filesz {
 			return r.Start - r.Offset - (p.Vaddr - p.Off), true
-		}
-	}
-	return 0, false
-}
-
-// offset turns an address of the file into its file offset.
-func (h *header) offset(vaddr uint64) (uint64, bool) {
-	for _, p := range h.progs {
-		if p.Type == elf.PT_LOAD && vaddr-p.Vaddr < p.Filesz {
-			return vaddr - p.Vaddr + p.Off, true
 		}
 	}
 	return 0, false
@@ -112,15 +44,15 @@ type Identity struct {
 // HasID reports whether the file has a build ID of either kind.
 func (id *Identity) HasID() bool { return id.BuildID != "" || id.GoBuildID != "" }
 
-func (h *header) identify(r io.ReaderAt) Identity {
+func identify(h *elffile.Header, r io.ReaderAt) Identity {
 	var id Identity
-	for _, p := range h.progs {
+	for _, p := range h.Segments {
 		if p.Type == elf.PT_NOTE {
 			id.readNotes(r, p.Off, p.Filesz, p.Vaddr, p.Align)
 		}
 	}
 	// Go's linker leaves one of its two notes out of the note segment.
-	sections, _ := h.sections(r)
+	sections, _ := h.ReadSections(r)
 	for _, s := range sections {
 		if s.Type == elf.SHT_NOTE && s.Flags&elf.SHF_ALLOC != 0 {
 			id.readNotes(r, s.Offset, s.Size, s.Addr, s.Align)
@@ -129,27 +61,17 @@ func (h *header) identify(r io.ReaderAt) Identity {
 	if id.HasID() {
 		return id
 	}
-	id.mark = make([]byte, min(maxMark, headerSize+len(h.progs)*progSize))
-	_ = readAt(r, id.mark, 0) // a short file leaves a mark that matches nothing
-	id.markAddr = h.base()
+	id.mark = make([]byte, min(maxMark, elffile.HeaderSize+len(h.Segments)*elffile.SegmentSize))
+	_ = elffile.ReadAt(r, id.mark, 0) // a short file leaves a mark that matches nothing
+	id.markAddr = h.Base()
 	return id
-}
-
-// base returns the address of the ELF header.
-func (h *header) base() uint64 {
-	for _, p := range h.progs {
-		if p.Type == elf.PT_LOAD {
-			return p.Vaddr - p.Off
-		}
-	}
-	return 0
 }
 
 // readNotes takes the build IDs from a run of notes.
 func (id *Identity) readNotes(r io.ReaderAt, off, size, addr, align uint64) {
 	const noteHeader, gnuBuildID, goBuildID = 12, 3, 4
 	buf := make([]byte, min(size, maxNoteBytes))
-	if readAt(r, buf, off) != nil {
+	if elffile.ReadAt(r, buf, off) != nil {
 		return
 	}
 	if align != 8 {
@@ -185,7 +107,7 @@ func (id *Identity) readNotes(r io.ReaderAt, off, size, addr, align uint64) {
 func htlHash(r io.ReaderAt, size int64) string {
 	n := min(size, 4096)
 	buf := make([]byte, 2*n, 2*n+8)
-	if readAt(r, buf[:n], 0) != nil || readAt(r, buf[n:], uint64(size-n)) != nil {
+	if elffile.ReadAt(r, buf[:n], 0) != nil || elffile.ReadAt(r, buf[n:], uint64(size-n)) != nil {
 		return ""
 	}
 	sum := sha256.Sum256(binary.BigEndian.AppendUint64(buf, uint64(size)))
