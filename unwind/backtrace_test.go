@@ -24,7 +24,7 @@ func TestAgainstBacktrace(t *testing.T) {
 	for _, compiler := range []string{"gcc", "clang"} {
 		for _, flags := range []string{"-O0", "-O1", "-O2", "-O3", "-O2 -static", "-Os -no-pie -fno-omit-frame-pointer"} {
 			t.Run(compiler+" "+flags, func(t *testing.T) {
-				program, rec, _ := buildAndRecord(t, compiler, append(strings.Fields(flags), "-pthread", "testdata/stacks.c")...)
+				program, rec, _ := buildAndRecord(t, compiler, append(strings.Fields(flags), "-pthread", "../testdata/c/stacks.c")...)
 				c := NewCache(0)
 				rec.openLibraries(t, c)
 				rec.modules[0].table = NewTable(c, openFile(t, program))
@@ -108,7 +108,7 @@ func loadedImage(tb testing.TB, file []byte) []byte {
 // TestEachPlaceOfTheTables unwinds one recording by each form of the same program.
 func TestEachPlaceOfTheTables(t *testing.T) {
 	// The gap before the text makes addresses differ from offsets in the file.
-	program, rec, _ := buildAndRecord(t, "gcc", "-O2", "-g", "-fPIE", "-pie", "-Wl,--section-start=.init=0x40000", "-pthread", "testdata/stacks.c")
+	program, rec, _ := buildAndRecord(t, "gcc", "-O2", "-g", "-fPIE", "-pie", "-Wl,--section-start=.init=0x40000", "-pthread", "../testdata/c/stacks.c")
 	file, c := readFile(t, program), NewCache(1<<20)
 	rec.openLibraries(t, c)
 	objcopy := func(flag string) []byte {
@@ -169,7 +169,7 @@ func gunzip(tb testing.TB, path string) []byte {
 
 // replay returns a program from testdata, and its samples.
 func replay(tb testing.TB, arch Arch) ([]byte, *recording) {
-	name := map[Arch]string{AMD64: "testdata/amd64", ARM64: "testdata/arm64"}[arch]
+	name := map[Arch]string{AMD64: "../testdata/unwind/amd64", ARM64: "../testdata/unwind/arm64"}[arch]
 	return gunzip(tb, name+".elf.gz"), parseRecording(tb, arch, gunzip(tb, name+".samples.gz"))
 }
 

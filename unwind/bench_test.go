@@ -36,7 +36,7 @@ func BenchmarkWarmWalk(b *testing.B) {
 	if exec.CommandContext(b.Context(), testenv.Tool(b, "gcc"), "-E", "-include", "libunwind.h", "-xc", "/dev/null").Run() != nil {
 		testenv.Lacks(b, "libunwind-dev is not installed")
 	}
-	program, rec, printed := buildAndRecord(b, "gcc", "-O2", "testdata/libunwind.c", "-lunwind")
+	program, rec, printed := buildAndRecord(b, "gcc", "-O2", "../testdata/c/libunwind.c", "-lunwind")
 	var unwStep, unwBacktrace float64
 	if _, err := fmt.Sscan(printed, &unwStep, &unwBacktrace); err != nil {
 		b.Fatal(err)

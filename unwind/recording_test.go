@@ -13,7 +13,7 @@ import (
 	"github.com/selfperf/selfperf/internal/test/testenv"
 )
 
-// recording is what testdata/record.h writes.
+// recording is what testdata/c/record.h writes.
 type recording struct {
 	modules []module // the program is the first
 	samples []recordedSample

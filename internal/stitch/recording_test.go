@@ -70,11 +70,13 @@ func (r *recording) Native(addr uint64, _ int64, _ bool) (Mapping, bool) {
 	return Mapping{}, false
 }
 
+const recordings = "../../testdata/stitch/"
+
 var archNames = []string{"amd64", "arm64"}
 
 func readRecording(tb testing.TB, arch string) *recording {
 	tb.Helper()
-	file, err := os.Open("testdata/" + arch + ".json.gz")
+	file, err := os.Open(recordings + arch + ".json.gz")
 	if err != nil {
 		tb.Fatal(err)
 	}
@@ -142,7 +144,7 @@ var update = flag.Bool("update", false, "write the expected frames, for review")
 func TestRecordings(t *testing.T) {
 	for _, arch := range archNames {
 		t.Run(arch, func(t *testing.T) {
-			r, file := readRecording(t, arch), "testdata/"+arch+".txt"
+			r, file := readRecording(t, arch), recordings+arch+".txt"
 			var got []string
 			for _, s := range r.Samples {
 				stack := r.stitch(t, &s.Raw, s.Mode, event.DefaultMaxStack)

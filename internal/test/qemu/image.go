@@ -16,10 +16,13 @@ import (
 	"github.com/selfperf/selfperf/internal/test/qemu/plan"
 )
 
-const initPackage = "github.com/selfperf/selfperf/internal/test/qemu/guest"
+const (
+	module      = "github.com/selfperf/selfperf"
+	initPackage = module + "/internal/test/qemu/guest"
+)
 
-// buildImage writes the guest's file system: init, its plan, the extra files, and
-// for each package /work/IMPORT/PATH with its program and its testdata.
+// buildImage writes the guest's file system: init, its plan, the extra files, the
+// shared testdata, and for each package /work/IMPORT/PATH with its program and its testdata.
 func (o *options) buildImage(m machine, scratch, initrd string) error {
 	image, p := newArchive(), o.plan
 	build := func(dest string, cgo bool, pkg string, verb ...string) error {
@@ -55,6 +58,13 @@ func (o *options) buildImage(m machine, scratch, initrd string) error {
 	}
 	if len(p.Programs) == 0 {
 		return fmt.Errorf("nothing to run in %s", strings.Join(o.packages, " "))
+	}
+	root, err := output(goCommand(m, false, o.noDWARF, []string{"list", "-f={{.Module.Dir}}"}, initPackage))
+	if err != nil {
+		return err
+	}
+	if err := image.copy(filepath.Join(strings.TrimSpace(root), "testdata"), path.Join("/work", module, "testdata")); err != nil {
+		return err
 	}
 	return o.finishImage(image, p, initrd)
 }

@@ -15,12 +15,15 @@ import (
 	"github.com/selfperf/selfperf/internal/test/testenv"
 )
 
-const testBias = 0x7000_0000
+const (
+	testBias = 0x7000_0000
+	sources  = "../../../../testdata/c/"
+)
 
 // build compiles the C library of testdata.
 func build(tb testing.TB, compiler string, flags ...string) string {
 	tb.Helper()
-	return link(tb, compiler, append(flags, "testdata/lib.c", "testdata/other.c")...)
+	return link(tb, compiler, append(flags, sources+"names.c", sources+"names_other.c")...)
 }
 
 func link(tb testing.TB, compiler string, args ...string) string {

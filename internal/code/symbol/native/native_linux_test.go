@@ -107,7 +107,7 @@ func TestFunctionsWithoutSize(t *testing.T) {
 	if runtime.GOARCH != "amd64" {
 		testenv.LacksHardware(t, "amd64")
 	}
-	path := link(t, "gcc", "-g0", "testdata/sizeless.s")
+	path := link(t, "gcc", "-g0", sources+"sizeless.s")
 	start, secret := addressesOf(t, path, "copy")[0], addressesOf(t, path, "secret")[0]
 	addrs := []uint64{start, secret - 2, secret, secret + 2}
 	lines := roomy().Lines(load(t, path), addrs)

@@ -99,7 +99,7 @@ func TestLinesAgreeWithLLVM(t *testing.T) {
 func TestCPlusPlus(t *testing.T) {
 	for _, compiler := range []string{"g++", "clang++"} {
 		t.Run(compiler, func(t *testing.T) {
-			path := link(t, compiler, "-nostdlib", "testdata/lib.cc")
+			path := link(t, compiler, "-nostdlib", sources+"names.cc")
 			addrs := addressesOf(t, path, "_ZN4shop4CartIlE4fillEl")
 			lines := roomy().Lines(load(t, path), addrs)
 			compare(t, path, addrs, lines)

@@ -20,13 +20,15 @@ func needLibraries(t *testing.T) {
 	}
 }
 
-// library builds testdata/library.c, with a prefix to the names of its functions.
+const librarySource = "../../../../testdata/c/library.c"
+
+// library builds librarySource, with a prefix to the names of its functions.
 func library(t *testing.T, prefix string, flags ...string) string {
 	t.Helper()
 	needLibraries(t)
 	file := filepath.Join(testenv.OpenDir(t), "lib"+prefix+".so")
 	testenv.Run(t, "gcc", slices.Concat([]string{"-shared", "-fPIC", "-g", "-O2", "-fno-optimize-sibling-calls", "-Wl,--build-id", "-DPREFIX=" + prefix},
-		flags, []string{"-o", file, "testdata/library.c"})...)
+		flags, []string{"-o", file, librarySource})...)
 	return file
 }
 
@@ -107,7 +109,7 @@ func TestDebugFiles(t *testing.T) {
 						return false
 					}
 					if c.found {
-						return s.Has("d_inner", "d_hidden", "d_outer") && s.Frames[at].Line == lineOf(t, "testdata/library.c", "NAME(hidden)();")
+						return s.Has("d_inner", "d_hidden", "d_outer") && s.Frames[at].Line == lineOf(t, librarySource, "NAME(hidden)();")
 					}
 					return s.Frames[at-1].Name == "" && s.Frames[at].Line == 0
 				})

@@ -8,7 +8,7 @@ kernel=$(realpath "$1")
 cd "$(dirname "$0")"
 tmp=$(mktemp -d)
 trap 'rm -rf "$tmp"' EXIT
-flags="-O2 -s -pthread -DPROGRAM_ONLY=1 stacks.c"
+flags="-O2 -s -pthread -DPROGRAM_ONLY=1 ../c/stacks.c"
 
 gcc $flags -o "$tmp/amd64"
 env -i "$tmp/amd64" >"$tmp/samples"
