@@ -2,6 +2,8 @@ package exporter_test
 
 import (
 	"bytes"
+	"cmp"
+	"fmt"
 	"io"
 	"slices"
 	"strings"
@@ -45,5 +47,29 @@ func TestEmptyBatch(t *testing.T) {
 		if b.Events() != nil || !start.IsZero() || b.Resource() == nil || b.WritePprof(io.Discard, "cpu") == nil {
 			t.Errorf("%#v is not empty", b)
 		}
+	}
+}
+
+func TestSamplesCanBeRead(t *testing.T) {
+	profiles := batchtest.Batch(batchtest.CPU(), batchtest.Event("heap", "inuse_space", "bytes")).Profiles()
+	if len(profiles) != 2 || profiles[0].Level || !profiles[1].Level || profiles[1].Unit != "bytes" {
+		t.Fatalf("the profiles are %+v", profiles)
+	}
+	var got []string
+	for s := range profiles[0].Samples() {
+		line := fmt.Sprint(s.Count, s.Value/batchtest.Period, " ", s.Tags["tenant"])
+		for _, f := range s.Stack {
+			line += fmt.Sprintf("|%s %s", f.Kind, cmp.Or(f.Function, f.Object))
+		}
+		got = append(got, line)
+	}
+	want := []string{
+		"3 4 é|kernel read_zero|go main.inner|go main.outer|go main.main",
+		"2 2 |native /lib/libz.so.1|native z::pack()|go main.inner|go main.outer|go main.main",
+		"1 1 |go main.main",
+		"0 3 |marker [unsampled]",
+	}
+	if !slices.Equal(got, want) {
+		t.Errorf("got %q", got)
 	}
 }

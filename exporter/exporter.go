@@ -1,9 +1,13 @@
 // Package exporter defines where profiles go. The packages beneath it write
 // pprof files and send OTLP; a type of your own needs only the two methods of
-// [Exporter].
+// [Exporter], and may wrap any of them.
 package exporter
 
-import "context"
+import (
+	"context"
+	"fmt"
+	"time"
+)
 
 // Exporter sends profiles somewhere.
 //
@@ -13,8 +17,21 @@ import "context"
 // either is contained, and reported as an error.
 type Exporter interface {
 	// Export sends one batch, and should give up when ctx is done. It may keep
-	// the batch. If it fails, the batch is counted as failed.
+	// the batch. If it fails, the batch is counted as failed, unless the error
+	// is or wraps a [*RetryError].
 	Export(ctx context.Context, batch *Batch) error
 	// Shutdown frees what the exporter holds.
 	Shutdown(ctx context.Context) error
 }
+
+// RetryError asks the profiler to call Export with the same batch again, after a pause that grows
+// with each failure, for as long as the queue has room. This module's exporters, if Export passes
+// its context on to them, then skip what they have sent already.
+type RetryError struct {
+	Err error // the cause
+	// After is the least time to wait, up to ten minutes.
+	After time.Duration
+}
+
+func (e *RetryError) Error() string { return fmt.Sprint(e.Err) }
+func (e *RetryError) Unwrap() error { return e.Err }

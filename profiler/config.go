@@ -5,35 +5,28 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
 	"go.opentelemetry.io/otel/metric"
 
 	"github.com/selfperf/selfperf/exporter"
+	"github.com/selfperf/selfperf/exporter/otlp"
 	"github.com/selfperf/selfperf/exporter/pprof"
 	"github.com/selfperf/selfperf/internal/engine"
 	"github.com/selfperf/selfperf/internal/event"
-	"github.com/selfperf/selfperf/internal/export/otlpclient"
 	"github.com/selfperf/selfperf/internal/export/otlpenv"
+	"github.com/selfperf/selfperf/internal/platform/env"
 	"github.com/selfperf/selfperf/internal/session"
-)
-
-const (
-	eventsVariable   = "SELFPERF_EVENTS"
-	engineVariable   = "SELFPERF_ENGINE"
-	outputVariable   = "SELFPERF_OUTPUT"
-	intervalVariable = "SELFPERF_INTERVAL"
-
-	disabledByVariable = "OTEL_SDK_DISABLED is true, and no other output is set"
 )
 
 const (
 	defaultInterval = 10 * time.Second
 	minInterval     = 10 * time.Millisecond
 	defaultBudget   = 0.01
+	minOutputMax    = 64 << 10
 
 	defaultRecorderFrequency = 997
 	defaultRecorderWindow    = 10 * time.Second
@@ -45,32 +38,18 @@ const (
 // config is the options and the variables, merged and checked.
 type config struct {
 	session.Config
-	output    setting
-	exporters []exporter.Exporter
-	noOTLP    bool
-	meters    metric.MeterProvider
+	sources
+	enabled       bool
+	output        string
+	outputFrom    string
+	outputMax     int64
+	slowThreshold time.Duration
+	exporters     []exporter.Exporter
+	noOTLP        bool
+	meters        metric.MeterProvider
 }
 
-// setting is a value as text, and the option or variable that gave it, if one did.
-type setting struct{ from, value string }
-
-func choose[T any](option *T, optionName, variable string) setting {
-	if option != nil {
-		return setting{optionName, strings.TrimSpace(fmt.Sprint(*option))}
-	}
-	if value := strings.TrimSpace(os.Getenv(variable)); value != "" {
-		return setting{variable, value}
-	}
-	return setting{}
-}
-
-func (s setting) blame(err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("%s: %w", s.from, err)
-}
-
+// configure fails for a wrong option. A wrong variable is one of the result's faults.
 func configure(opts []Option) (*config, error) {
 	var o options
 	for _, opt := range opts {
@@ -78,135 +57,195 @@ func configure(opts []Option) (*config, error) {
 			opt.apply(&o)
 		}
 	}
-	c := &config{output: choose(o.output, "WithOutput", outputVariable), exporters: o.exporters, noOTLP: o.noOTLP, meters: o.meters}
-	c.Logger, c.Strict = slog.New(containedHandler{cmp.Or(o.logger, slog.Default()).Handler()}), o.strict
-	err := errors.Join(
-		checkVariableNames(),
-		c.setEvents(choose(o.events, "WithEvents", eventsVariable)),
-		c.setEngine(choose(o.engine, "WithEngine", engineVariable)),
-		c.setInterval(choose(o.interval, "WithInterval", intervalVariable)),
-		c.setBudget(o.budget),
-		c.setRecorder(o.recorder),
-	)
+	c := &config{enabled: true, exporters: o.exporters, noOTLP: o.noOTLP, meters: o.meters}
+	c.Logger = slog.New(containedHandler{cmp.Or(o.logger, slog.Default()).Handler()})
+	c.Engine, c.Interval, c.Budget = engine.Auto, defaultInterval, defaultBudget
+	s := &c.sources
+
+	choose(s, &c.enabled, o.enabled, "WithEnabled", "SELFPERF_ENABLED", env.Bool, nil)
+	choose(s, &c.Strict, o.strict, "WithStrict", "SELFPERF_STRICT", env.Bool, nil)
+	choose(s, &c.Engine, o.engine, "WithEngine", "SELFPERF_ENGINE", engineName, checkEngine)
+	choose(s, &c.Interval, o.interval, "WithInterval", "SELFPERF_INTERVAL", env.Duration, checkInterval)
+	choose(s, &c.outputMax, o.outputMax, "WithOutputMax", "SELFPERF_OUTPUT_MAX", env.Bytes, checkOutputMax)
+	choose(s, &c.slowThreshold, o.slowThreshold, "WithSlowThreshold", "SELFPERF_SLOW_THRESHOLD", durationOrOff, nil)
+	c.outputFrom = choose(s, &c.output, o.output, "WithOutput", "SELFPERF_OUTPUT", verbatim, nil)
+	c.BudgetSet = choose(s, &c.Budget, o.budget, "WithOverheadBudget", "SELFPERF_BUDGET", env.Share, checkBudget) != ""
+	c.EngineInCode, c.EventsInCode, c.RecorderInCode = o.engine != nil, o.events != nil, o.recorder != nil
+	c.chooseEvents(o.events)
+	c.chooseRecorder(o.recorder)
+	s.known = append(s.known, "SELFPERF_LISTEN", "SELFPERF_CONTROL") // the package auto reads these
+	s.checkNames()
+
 	if slices.Contains(o.exporters, nil) {
-		err = errors.Join(err, errors.New("WithExporter: the exporter is nil"))
+		s.mistakes = append(s.mistakes, errors.New("WithExporter: the exporter is nil"))
 	}
-	if err != nil {
-		return nil, err
-	}
+	var err error
 	if c.Resource, err = otlpenv.Resource(o.resource); err != nil {
-		c.Logger.Warn("selfperf: part of the resource is ignored", "error", err)
+		s.fault("part of the resource", err)
 	}
-	return c, nil
+	return c, errors.Join(s.mistakes...)
 }
 
-// checkVariableNames refuses a variable that looks like a slip for one of ours. Others
-// with our prefix may be the program's own, or come from Kubernetes, which makes them up
-// from the names of services.
-func checkVariableNames() error {
-	const prefix = "SELFPERF_"
-	known := []string{eventsVariable, engineVariable, outputVariable, intervalVariable}
-	var errs []error
-	for _, entry := range os.Environ() {
-		name, value, _ := strings.Cut(entry, "=")
-		word, ours := strings.CutPrefix(strings.ToUpper(name), prefix)
-		fromKubernetes := strings.Contains(word, "_SERVICE_") || strings.Contains(word, "_PORT")
-		if !ours || value == "" || fromKubernetes || slices.Contains(known, name) {
-			continue
-		}
-		for _, right := range known {
-			rightWord := right[len(prefix):]
-			if strings.HasPrefix(word, rightWord) || event.Suggest(strings.ToLower(word), []string{strings.ToLower(rightWord)}) != "" {
-				errs = append(errs, fmt.Errorf("unknown variable %s (did you mean %s?); the variables are %s", name, right, strings.Join(known, ", ")))
-				break
-			}
-		}
+func verbatim(value string) (string, error) { return value, nil }
+
+func engineName(value string) (string, error) { return strings.ToLower(strings.Trim(value, ", ")), nil }
+
+func durationOrOff(value string) (time.Duration, error) {
+	if on, err := env.Bool(value); err == nil && !on {
+		return 0, nil
 	}
-	return errors.Join(errs...)
+	return env.Duration(value)
 }
 
-func (c *config) setEvents(s setting) (err error) {
-	if s.from == "" {
-		c.Events, err = event.Parse(event.Default)
+func checkEngine(name string) error {
+	if engines := []string{engine.Auto, engine.BPF, engine.Perf, engine.Timer, engine.Runtime}; !slices.Contains(engines, name) {
+		return event.Unknown("engine", name, engines)
+	}
+	return nil
+}
+
+func checkInterval(d time.Duration) error {
+	if d < minInterval {
+		return fmt.Errorf("%v is too short: give %v or more, such as 500ms, 10s or 1m", d, minInterval)
+	}
+	return nil
+}
+
+func checkOutputMax(bytes int64) error {
+	if bytes != 0 && bytes < minOutputMax {
+		return fmt.Errorf("%d bytes would hold no profile: give 64 KiB or more, such as 500MB", bytes)
+	}
+	return nil
+}
+
+func checkBudget(share float64) error {
+	if share > 0 && share <= 1 {
+		return nil
+	}
+	return fmt.Errorf("%v is not a share above 0 and up to 1; for 1%%, give 0.01", share)
+}
+
+// noEvents is the list that samples nothing continuously.
+const noEvents = "none"
+
+func parseEvents(list string) ([]event.Event, error) {
+	if strings.EqualFold(strings.Trim(list, ", \t\r\n"), noEvents) {
+		return []event.Event{}, nil
+	}
+	return event.ParseValid(list)
+}
+
+// chooseEvents keeps the valid events of a variable, and the default if there are none.
+func (c *config) chooseEvents(option *string) {
+	const variable = "SELFPERF_EVENTS"
+	var err error
+	if value := c.get(variable); option != nil {
+		if c.Events, err = parseEvents(*option); err != nil {
+			c.mistakes = append(c.mistakes, fmt.Errorf("WithEvents: %w", err))
+		}
+	} else if value != "" {
+		if c.Events, err = parseEvents(value); err != nil {
+			c.fault("part of "+variable, err)
+		}
+	}
+	if c.Events == nil {
+		c.Events, _ = event.Parse(event.Default)
 		c.Events[0].RateNamed = false
-		return err
 	}
-	c.Events, err = event.Parse(s.value)
-	return s.blame(err)
 }
 
-func (c *config) setEngine(s setting) error {
-	engines := []string{engine.Auto, engine.BPF, engine.Perf, engine.Timer, engine.Runtime}
-	if c.Engine = strings.ToLower(cmp.Or(s.value, engine.Auto)); !slices.Contains(engines, c.Engine) {
-		return s.blame(event.Unknown("engine", s.value, engines))
+func (c *config) chooseRecorder(option *FlightRecorder) {
+	var r FlightRecorder
+	var window *time.Duration
+	var frequency, maxBytes *int
+	if option != nil {
+		window = new(cmp.Or(option.Window, defaultRecorderWindow))
+		frequency = new(cmp.Or(option.Frequency, defaultRecorderFrequency))
+		maxBytes = new(cmp.Or(option.MaxBytes, defaultRecorderBytes))
 	}
-	return nil
+	r.Frequency, r.MaxBytes = defaultRecorderFrequency, defaultRecorderBytes
+	const name, variable = "WithFlightRecorder: its ", "SELFPERF_FLIGHT_RECORDER"
+	choose(&c.sources, &r.Window, window, name+"Window", variable, recorderWindow, checkRecorderWindow)
+	choose(&c.sources, &r.Frequency, frequency, name+"Frequency", variable+"_FREQUENCY", recorderFrequency, checkRecorderFrequency)
+	choose(&c.sources, &r.MaxBytes, maxBytes, name+"MaxBytes", variable+"_MAX", recorderBytes, checkRecorderBytes)
+	if r.Window != 0 {
+		events, _ := event.Parse(Event{Name: "cpu", Frequency: r.Frequency}.String()) // it has been checked
+		c.Recorder = &session.RecorderConfig{Event: events[0], Window: r.Window, MaxBytes: r.MaxBytes}
+	}
 }
 
-func (c *config) setInterval(s setting) (err error) {
-	if c.Interval = defaultInterval; s.from == "" {
-		return nil
+func recorderWindow(value string) (time.Duration, error) {
+	if on, _ := env.Bool(value); on {
+		return defaultRecorderWindow, nil
 	}
-	if c.Interval, err = time.ParseDuration(s.value); err != nil || c.Interval < minInterval {
-		return s.blame(fmt.Errorf("%q is not a valid interval: give a duration of %v or more with its unit, such as 500ms, 10s or 1m", s.value, minInterval))
-	}
-	return nil
+	return durationOrOff(value)
 }
 
-func (c *config) setBudget(share *float64) error {
-	if c.Budget = defaultBudget; share == nil {
-		return nil
-	}
-	if c.Budget, c.BudgetSet = *share, true; *share > 0 && *share <= 1 {
-		return nil
-	}
-	return fmt.Errorf("WithOverheadBudget: %v is not a share above 0 and up to 1; for 1%%, give 0.01", *share)
-}
-
-func (c *config) setRecorder(r *FlightRecorder) error {
-	if r == nil {
-		return nil
-	}
-	from := setting{from: "WithFlightRecorder"}
-	events, err := event.Parse(Event{Name: "cpu", Frequency: cmp.Or(r.Frequency, defaultRecorderFrequency)}.String())
+func recorderFrequency(value string) (int, error) {
+	n, err := strconv.Atoi(strings.TrimSpace(strings.TrimSuffix(strings.ToLower(value), "hz")))
 	if err != nil {
-		return from.blame(err)
+		return 0, errors.New("give a whole number of samples a second, such as 997")
 	}
-	c.Recorder = &session.RecorderConfig{
-		Event: events[0], Window: cmp.Or(r.Window, defaultRecorderWindow), MaxBytes: cmp.Or(r.MaxBytes, defaultRecorderBytes),
-	}
-	switch {
-	case c.Recorder.Window < minInterval:
-		return from.blame(fmt.Errorf("its Window is %v, and must be %v or more, such as 10*time.Second", r.Window, minInterval))
-	case c.Recorder.MaxBytes < minRecorderBytes || c.Recorder.MaxBytes > maxRecorderBytes:
-		return from.blame(fmt.Errorf("its MaxBytes is %d, and must be from 4 MiB to 1 GiB", r.MaxBytes))
+	return n, nil
+}
+
+func recorderBytes(value string) (int, error) {
+	n, err := env.Bytes(value)
+	return int(min(n, maxRecorderBytes+1)), err
+}
+
+func checkRecorderWindow(d time.Duration) error {
+	if d != 0 && d < minInterval {
+		return fmt.Errorf("%v is too short: give %v or more, such as 10s, or in code 10*time.Second", d, minInterval)
 	}
 	return nil
 }
 
-// disabled reports whether OpenTelemetry's switch leaves nobody to profile for.
-func (c *config) disabled() bool {
-	return otlpenv.Disabled() && len(c.exporters) == 0 && c.output.value == ""
+func checkRecorderFrequency(n int) error {
+	_, err := event.Parse(fmt.Sprintf("cpu/freq=%d/", n))
+	return err
 }
 
-// openExporters opens nothing that would need closing before the first export.
-func (c *config) openExporters() ([]exporter.Exporter, error) {
+func checkRecorderBytes(n int) error {
+	if n < minRecorderBytes || n > maxRecorderBytes {
+		return errors.New("give a size from 4 MiB to 1 GiB")
+	}
+	return nil
+}
+
+// whyDisabled says which switch has turned the profiler off, if one has.
+func (c *config) whyDisabled() string {
+	switch {
+	case !c.enabled:
+		return "SELFPERF_ENABLED or WithEnabled is false"
+	case otlpenv.Disabled() && len(c.exporters) == 0 && c.output == "":
+		return "OTEL_SDK_DISABLED is true, and no other output is set"
+	}
+	return ""
+}
+
+// openExporters opens nothing that would need closing before the first export. An exporter
+// that the environment rules out is a fault, and no other takes its place.
+func (c *config) openExporters() []exporter.Exporter {
 	exporters := slices.Clone(c.exporters)
 	if len(exporters) == 0 && !c.noOTLP {
-		otlp, err := otlpclient.Default()
-		if err != nil {
-			return nil, err
+		wanted, err := otlpenv.Wanted()
+		var e exporter.Exporter
+		if wanted {
+			e, err = otlp.New()
 		}
-		if otlp != nil {
-			exporters = append(exporters, otlp)
+		if err != nil {
+			c.fault("export by OTLP", err)
+		} else if wanted {
+			exporters = append(exporters, e)
 		}
 	}
-	if c.output.value != "" {
-		files, err := pprof.New(c.output.value)
-		if err != nil {
-			return nil, c.output.blame(err)
+	if c.output != "" {
+		if files, err := pprof.New(c.output, pprof.WithMaxBytes(c.outputMax)); err != nil {
+			c.fault("pprof files", fmt.Errorf("%s: %w", c.outputFrom, err))
+		} else {
+			exporters = append(exporters, files)
 		}
-		exporters = append(exporters, files)
 	}
-	return exporters, nil
+	return exporters
 }

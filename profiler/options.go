@@ -17,18 +17,21 @@ type Option interface{ apply(*options) }
 
 // options is what the program asked for. Nil means that it did not.
 type options struct {
-	events    *string
-	engine    *Engine
-	output    *string
-	interval  *time.Duration
-	budget    *float64
-	recorder  *FlightRecorder
-	exporters []exporter.Exporter
-	resource  *resource.Resource
-	logger    *slog.Logger
-	meters    metric.MeterProvider
-	strict    bool
-	noOTLP    bool
+	enabled       *bool
+	events        *string
+	engine        *string
+	output        *string
+	outputMax     *int64
+	slowThreshold *time.Duration
+	interval      *time.Duration
+	budget        *float64
+	recorder      *FlightRecorder
+	exporters     []exporter.Exporter
+	resource      *resource.Resource
+	logger        *slog.Logger
+	meters        metric.MeterProvider
+	strict        *bool
+	noOTLP        bool
 }
 
 type option func(*options)
@@ -54,19 +57,27 @@ const (
 	EngineRuntime Engine = "runtime"
 )
 
+// WithEnabled(false) turns the profiler off, as SELFPERF_ENABLED=false does. Nothing is
+// sampled or exported, and every call still works: the profiles that it returns are empty.
+func WithEnabled(enabled bool) Option {
+	return option(func(o *options) { o.enabled = &enabled })
+}
+
 // WithEvents says what to sample, in the syntax of Linux perf, as SELFPERF_EVENTS
 // does. Each string is an event or a list of them:
 //
 //	WithEvents("cpu/freq=997/", "wall", "page-faults/period=10,call-graph=fp/")
 //
-// [Event] builds such a string. The default is CPU time at 99 Hz.
+// [Event] builds such a string. The default is CPU time at 99 Hz, and "none" leaves only
+// what is asked for on demand.
 func WithEvents(events ...string) Option {
 	return option(func(o *options) { o.events = new(strings.Join(events, ",")) })
 }
 
-// WithEngine names the engine, as SELFPERF_ENGINE does. One that cannot run is an error.
+// WithEngine names the engine, as SELFPERF_ENGINE does. If it cannot run, Start fails;
+// one that the variable names gives way to [EngineAuto].
 func WithEngine(e Engine) Option {
-	return option(func(o *options) { o.engine = &e })
+	return option(func(o *options) { o.engine = new(strings.ToLower(strings.TrimSpace(string(e)))) })
 }
 
 // WithExporter sends each batch to e, and none to the OTLP endpoint of the
@@ -86,7 +97,13 @@ func WithoutOTLP() Option {
 // does, and makes dir if it must. An empty dir writes none. Other exports go on: for
 // files alone, add [WithoutOTLP].
 func WithOutput(dir string) Option {
-	return option(func(o *options) { o.output = &dir })
+	return option(func(o *options) { o.output = new(strings.TrimSpace(dir)) })
+}
+
+// WithOutputMax bounds the bytes of the profiles in the folder of [WithOutput], as
+// SELFPERF_OUTPUT_MAX does: the oldest are deleted to make room. With 0, the default, none is.
+func WithOutputMax(bytes int64) Option {
+	return option(func(o *options) { o.outputMax = &bytes })
 }
 
 // WithInterval says how often profiles are cut, as SELFPERF_INTERVAL does. The default
@@ -111,14 +128,15 @@ func WithMeterProvider(mp metric.MeterProvider) Option {
 	return option(func(o *options) { o.meters = mp })
 }
 
-// WithStrict makes [Start] fail where it would otherwise go on with less detail, for
-// lack of a right or a feature. What follows from the settings themselves is no error.
+// WithStrict makes [Start] fail where it would otherwise go on with less, as SELFPERF_STRICT
+// does: for a fault in the environment, or for lack of a right or a feature. What follows from
+// the settings themselves is no error.
 func WithStrict() Option {
-	return option(func(o *options) { o.strict = true })
+	return option(func(o *options) { o.strict = new(true) })
 }
 
-// WithOverheadBudget bounds the cost of sampling CPU time, as a share of the process's
-// own: the default, 0.01, is 1%. To stay inside, the profiler moves threads that switch
+// WithOverheadBudget bounds the cost of sampling, as SELFPERF_BUDGET does. It is a share of the
+// process's CPU time: the default, 0.01, is 1%. To stay inside, the profiler moves threads that switch
 // often from perf events to timers, and then lowers the rate. Totals stay true.
 //
 // A rate or an engine that was named is kept, unless this option is given too.
@@ -138,8 +156,8 @@ type FlightRecorder struct {
 	MaxBytes int
 }
 
-// WithFlightRecorder keeps the newest samples, unread, for [Profiler.Snapshot]. It is
-// outside the overhead budget, and needs an engine other than [EngineRuntime].
+// WithFlightRecorder keeps the newest samples, unread, for [Profiler.Snapshot], as
+// SELFPERF_FLIGHT_RECORDER does. It is outside the overhead budget, and needs an engine other than [EngineRuntime].
 func WithFlightRecorder(r FlightRecorder) Option {
 	return option(func(o *options) { o.recorder = &r })
 }

@@ -1,33 +1,42 @@
 package profiler
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/selfperf/selfperf/exporter"
-	"github.com/selfperf/selfperf/internal/event"
 	"github.com/selfperf/selfperf/internal/export/queue"
-	"github.com/selfperf/selfperf/internal/model"
+	"github.com/selfperf/selfperf/internal/platform/bubble"
 	"github.com/selfperf/selfperf/internal/session"
 )
 
 // Profiler is a running or stopped profiler. Its methods may be called from any
-// goroutine, and on nil.
+// goroutine, also inside a [testing/synctest] bubble, and on nil.
 type Profiler struct {
-	session    *session.Session
-	delivery   *queue.Delivery
-	disabled   bool
-	unregister func()
+	session       *session.Session // nil if the profiler is disabled
+	whyDisabled   string
+	delivery      *queue.Delivery
+	slowThreshold time.Duration
+	unregister    func()
 
 	stopCalled atomic.Bool
 	stopped    chan struct{}
 }
+
+// The errors that a caller can test for, with [errors.Is].
+var (
+	// ErrRunning is from [Start], while another profiler runs.
+	ErrRunning = errors.New("a profiler is running already: stop it first")
+	// ErrNotRunning is from a call on a profiler that is nil or has stopped.
+	ErrNotRunning = session.ErrStopped
+	// ErrNoRecorder is from [Profiler.Snapshot] without a flight recorder.
+	ErrNoRecorder = session.ErrNoRecorder
+	// ErrPaused is from [Profiler.Snapshot] while the profiler is paused.
+	ErrPaused = session.ErrPaused
+)
 
 var (
 	// running is how the middleware and the tracer find the profiler.
@@ -35,35 +44,48 @@ var (
 	starting sync.Mutex
 )
 
-// Start starts profiling. It fails if a setting is wrong, if an engine or event that
-// was named cannot run, or if a profiler is running already. It never waits for a
-// backend. After an error the profiler is nil, and no exporter has been used or shut down.
-func Start(opts ...Option) (*Profiler, error) {
-	p, err := start(opts)
+// Start starts profiling, and never waits for a backend.
+//
+// A fault in the environment, such as a wrong variable, a folder that cannot be written or an
+// event that this machine lacks, is logged as an error and listed in [Status], and the rest runs.
+// Start fails only for a wrong option, for an engine from [WithEngine] that cannot run, under
+// [WithStrict], or if a profiler is running already. The profiler is then nil, which is safe to
+// use, and no exporter has been used or shut down.
+func Start(opts ...Option) (p *Profiler, err error) {
+	err = call(context.Background(), func(context.Context) error {
+		p, err = start(opts)
+		return err
+	})
+	return p, err
+}
+
+// call runs the body of a public function, and names us in its error.
+func call(ctx context.Context, f func(context.Context) error) (err error) {
+	bubble.Outside(orBackground(ctx), func(ctx context.Context) { err = f(ctx) })
 	if err != nil {
-		return nil, fmt.Errorf("selfperf: %w", err)
+		return fmt.Errorf("selfperf: %w", err)
 	}
-	return p, nil
+	return nil
 }
 
 func start(opts []Option) (*Profiler, error) {
 	starting.Lock()
 	defer starting.Unlock()
 	if running.Load() != nil {
-		return nil, errors.New("a profiler is running already: stop it first")
+		return nil, ErrRunning
 	}
 	cfg, err := configure(opts)
 	if err != nil {
 		return nil, err
 	}
-	exporters, err := cfg.openExporters()
-	if err != nil {
-		return nil, err
+	p := &Profiler{whyDisabled: cfg.whyDisabled(), slowThreshold: cfg.slowThreshold, stopped: make(chan struct{})}
+	if p.whyDisabled != "" {
+		p.delivery = queue.New(queue.Config{Logger: cfg.Logger}, cfg.exporters...) // for Stop to shut them down
+		running.Store(p)
+		return p, nil
 	}
-	p := &Profiler{disabled: cfg.disabled(), stopped: make(chan struct{})}
-	if p.disabled {
-		cfg.Events, cfg.Recorder = nil, nil
-	}
+	exporters := cfg.openExporters()
+	cfg.Faults = cfg.faults
 	if p.session, err = session.Open(cfg.Config); err != nil {
 		return nil, err
 	}
@@ -80,10 +102,13 @@ func start(opts []Option) (*Profiler, error) {
 // It waits for backends until ctx is done or the export timeout has passed. Files are
 // written even if ctx is done. A later call waits for the first, and returns nil.
 func (p *Profiler) Stop(ctx context.Context) error {
-	if !p.started() {
+	if p == nil || p.stopped == nil {
 		return nil
 	}
-	ctx = orBackground(ctx)
+	return call(ctx, p.stop)
+}
+
+func (p *Profiler) stop(ctx context.Context) error {
 	if p.stopCalled.Swap(true) {
 		select {
 		case <-p.stopped:
@@ -93,13 +118,15 @@ func (p *Profiler) Stop(ctx context.Context) error {
 	}
 	defer close(p.stopped)
 	defer running.Store(nil)
-	p.unregister()
-	p.session.Stop(ctx)
-	if err := p.delivery.Close(ctx); err != nil {
-		return fmt.Errorf("selfperf: %w", err)
+	if p.started() {
+		p.unregister()
+		p.session.Stop(ctx)
 	}
-	return nil
+	return p.delivery.Close(ctx)
 }
+
+// disabled is true from the start of a profiler that a switch has turned off until its Stop.
+func (p *Profiler) disabled() bool { return p != nil && p.whyDisabled != "" && !p.stopCalled.Load() }
 
 func (p *Profiler) started() bool { return p != nil && p.session != nil }
 
@@ -109,44 +136,4 @@ func orBackground(ctx context.Context) context.Context {
 		return context.Background()
 	}
 	return ctx
-}
-
-// Profile samples events for the time d, beside the continuous profiling, and returns
-// their profiles. The events are as for [WithEvents]; with none, it samples CPU time.
-// The batch goes to no exporter.
-//
-// It fails, and returns no batch, if ctx is done or the profiler stops before d is over.
-func (p *Profiler) Profile(ctx context.Context, d time.Duration, events ...string) (*exporter.Batch, error) {
-	if d < time.Millisecond {
-		return nil, fmt.Errorf("selfperf: a profile's duration is %v, and must be 1ms or more, such as 5*time.Second", d)
-	}
-	list, err := event.Parse(cmp.Or(strings.Join(events, ","), event.Default))
-	if err != nil {
-		return nil, fmt.Errorf("selfperf: %w", err)
-	}
-	ctx = orBackground(ctx)
-	return p.onDemand(ctx, func() (*model.Batch, error) { return p.session.Window(ctx, d, list) })
-}
-
-// Snapshot returns the last seconds of CPU time from the flight recorder, which goes
-// on. See [WithFlightRecorder]. The batch goes to no exporter.
-func (p *Profiler) Snapshot(ctx context.Context) (*exporter.Batch, error) {
-	return p.onDemand(orBackground(ctx), func() (*model.Batch, error) { return p.session.Snapshot() })
-}
-
-func (p *Profiler) onDemand(ctx context.Context, take func() (*model.Batch, error)) (*exporter.Batch, error) {
-	var batch *model.Batch
-	err := ctx.Err()
-	switch {
-	case !p.started():
-		err = session.ErrStopped
-	case p.disabled:
-		err = errors.New(disabledByVariable)
-	case err == nil:
-		batch, err = take()
-	}
-	if err != nil {
-		return nil, fmt.Errorf("selfperf: %w", err)
-	}
-	return (*exporter.Batch)(model.Seal(batch)), nil
 }

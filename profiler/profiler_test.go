@@ -4,11 +4,8 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"math"
 	"net/http"
 	"net/http/httptest"
-	"os"
-	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
@@ -43,76 +40,6 @@ func (b *batches) Export(_ context.Context, batch *exporter.Batch) error {
 func (b *batches) Shutdown(context.Context) error {
 	b.shutDown = true
 	return nil
-}
-
-func TestAMistakeFailsStartAndIsNamed(t *testing.T) {
-	file := filepath.Join(t.TempDir(), "file")
-	if err := os.WriteFile(file, nil, 0o644); err != nil {
-		t.Fatal(err)
-	}
-	for _, c := range []struct {
-		variable string
-		option   profiler.Option
-		want     []string
-	}{
-		{variable: "SELFPERF_EVENTS=cpuu", want: []string{"SELFPERF_EVENTS", "cpuu", `"cpu"`, "page-faults"}},
-		{variable: "SELFPERF_EVENTS=cpu/frq=99/", want: []string{"frq", "freq", "period"}},
-		{variable: "SELFPERF_EVENTS=cpu/call-graph=dwarv/", want: []string{"dwarv", "dwarf", "fp"}},
-		{variable: "SELFPERF_ENGINE=ebpf", want: []string{"SELFPERF_ENGINE", "ebpf", "auto", "timer", "runtime"}},
-		{variable: "SELFPERF_INTERVAL=10", want: []string{"SELFPERF_INTERVAL", `"10"`, "10s"}},
-		{variable: "SELFPERF_INTERVAL=-1s", want: []string{"SELFPERF_INTERVAL", "-1s"}},
-		{variable: "SELFPERF_OUTPUT=" + file, want: []string{"SELFPERF_OUTPUT", file}},
-		{variable: "SELFPERF_EVENT=cpu", want: []string{"SELFPERF_EVENT ", "SELFPERF_EVENTS", "SELFPERF_OUTPUT"}},
-		{variable: "SELFPERF_OUTPUR=x", want: []string{"SELFPERF_OUTPUR", "SELFPERF_OUTPUT"}},
-		{variable: "SELFPERF_OUTPUT_DIR=x", want: []string{"SELFPERF_OUTPUT_DIR", "did you mean SELFPERF_OUTPUT"}},
-		{variable: "OTEL_PROFILES_EXPORTER=otpl", want: []string{"OTEL_PROFILES_EXPORTER", "otpl", "none"}},
-		{option: profiler.WithEvents("walll"), want: []string{"WithEvents", "walll", `"wall"`}},
-		{option: profiler.WithEvents(), want: []string{"WithEvents"}},
-		{option: profiler.WithEngine("timers"), want: []string{"WithEngine", "timers", `"timer"`}},
-		{option: profiler.WithInterval(0), want: []string{"WithInterval", "0s"}},
-		{option: profiler.WithExporter(nil), want: []string{"WithExporter", "nil"}},
-		{option: profiler.WithOverheadBudget(5), want: []string{"WithOverheadBudget", "0.01"}},
-		{option: profiler.WithOverheadBudget(math.NaN()), want: []string{"WithOverheadBudget", "NaN"}},
-		{option: profiler.WithFlightRecorder(profiler.FlightRecorder{MaxBytes: 32}), want: []string{"WithFlightRecorder", "MaxBytes", "4 MiB"}},
-		{option: profiler.WithFlightRecorder(profiler.FlightRecorder{Window: -1}), want: []string{"WithFlightRecorder", "Window"}},
-		{option: profiler.WithFlightRecorder(profiler.FlightRecorder{Window: 10}), want: []string{"WithFlightRecorder", "10ns", "time.Second"}},
-		{option: profiler.WithFlightRecorder(profiler.FlightRecorder{Frequency: -1}), want: []string{"WithFlightRecorder", "freq"}},
-	} {
-		t.Run(c.want[0], func(t *testing.T) {
-			t.Setenv("OTEL_PROFILES_EXPORTER", "none")
-			if name, value, ok := strings.Cut(c.variable, "="); ok {
-				t.Setenv(name, value)
-			}
-			p, err := profiler.Start(c.option)
-			_ = p.Stop(t.Context())
-			for _, want := range c.want {
-				if err == nil || !strings.Contains(err.Error(), want) {
-					t.Errorf("Start says %v, without %q", err, want)
-				}
-			}
-		})
-	}
-}
-
-func TestOtherVariablesWithOurPrefixAreLeftAlone(t *testing.T) {
-	t.Setenv("SELFPERF_SERVICE_HOST", "set by Kubernetes")
-	t.Setenv("SELFPERF_PORT", "likewise")
-	t.Setenv("SELFPERF_ENGINE_SERVICE_HOST", "for a service named selfperf-engine")
-	t.Setenv("SELFPERF_ENGINE_PORT_80_TCP", "likewise")
-	t.Setenv("SELFPERF_EVENT", "")
-	e2e.Start(t)
-}
-
-func TestAnOptionBeatsItsVariable(t *testing.T) {
-	unused := filepath.Join(t.TempDir(), "unused")
-	t.Setenv("SELFPERF_EVENTS", "nonsense")
-	t.Setenv("SELFPERF_ENGINE", "nonsense")
-	t.Setenv("SELFPERF_INTERVAL", "nonsense")
-	t.Setenv("SELFPERF_OUTPUT", unused)
-	result := e2e.Profile(t, func() {}, profiler.WithEvents("cpu", "goroutine"), profiler.WithEngine(" Runtime "))
-	if _, err := os.Stat(unused); err == nil || result.Status.Engine != profiler.EngineRuntime || result.Events["goroutine"] == nil {
-		t.Errorf("the variables were used: %v", result.Status)
-	}
 }
 
 func TestOneProfilerAtATime(t *testing.T) {

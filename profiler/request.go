@@ -19,8 +19,8 @@ type Request struct {
 	// ID is what [Profiler.SlowRequest] finds it by. It is not a tag of the
 	// continuous profiles, so it may be unique.
 	ID string
-	// SlowThreshold is how long it may take without being captured. With zero or
-	// less it is not watched.
+	// SlowThreshold is how long it may take without being captured. With zero it is the
+	// profiler's, if that has one: see [WithSlowThreshold]. With less it is not watched.
 	SlowThreshold time.Duration
 	// Tags are put on its goroutines, as by [Do].
 	Tags []attribute.KeyValue
@@ -62,6 +62,7 @@ type serving struct {
 func beginRequest(ctx context.Context, threshold time.Duration, r capture.Request, tags []labels.Label) (context.Context, serving) {
 	var s serving
 	if store := runningStore(); store != nil {
+		threshold = thresholdOrDefault(threshold)
 		if span := trace.SpanContextFromContext(ctx); span.IsValid() {
 			r.TraceID, r.SpanID = span.TraceID(), span.SpanID()
 		}

@@ -1,29 +1,45 @@
 package profiler
 
 import (
+	"cmp"
+	"context"
 	"fmt"
 	"strings"
 	"time"
 
 	"github.com/selfperf/selfperf/exporter"
 	"github.com/selfperf/selfperf/internal/model"
+	"github.com/selfperf/selfperf/internal/platform/bubble"
 	"github.com/selfperf/selfperf/internal/request/capture"
 )
 
-// SlowOption is an option of both [Middleware] and [TracerProvider].
+// SlowOption is an option of [Start], [Middleware] and [TracerProvider].
 type SlowOption interface {
+	Option
 	MiddlewareOption
 	TracerOption
 }
 
 type slowThreshold time.Duration
 
+func (d slowThreshold) apply(o *options)              { o.slowThreshold = new(time.Duration(d)) }
 func (d slowThreshold) applyMiddleware(m *middleware) { m.threshold = time.Duration(d) }
 func (d slowThreshold) applyTracer(p *tracerProvider) { p.threshold = time.Duration(d) }
 
 // WithSlowThreshold keeps the profiles of each request that takes longer than
 // d while a profiler runs: see [Profiler.SlowRequests]. Zero or less keeps none.
-func WithSlowThreshold(d time.Duration) SlowOption { return slowThreshold(d) }
+//
+// Given to Start, it does what SELFPERF_SLOW_THRESHOLD does: it sets the threshold of
+// all requests that have none of their own.
+func WithSlowThreshold(d time.Duration) SlowOption { return slowThreshold(cmp.Or(d, -1)) }
+
+// thresholdOrDefault gives a request that has no threshold that of the running profiler.
+func thresholdOrDefault(d time.Duration) time.Duration {
+	if p := running.Load(); d == 0 && p != nil {
+		return p.slowThreshold
+	}
+	return d
+}
 
 // SlowRequest is the capture of one request that exceeded its threshold.
 type SlowRequest struct {
@@ -57,8 +73,10 @@ func (p *Profiler) SlowRequests() []SlowRequest {
 	if !p.started() {
 		return nil
 	}
+	var captures []*capture.Capture
+	bubble.Outside(context.Background(), func(context.Context) { captures = p.session.SlowRequests() })
 	var list []SlowRequest
-	for _, c := range p.session.SlowRequests() {
+	for _, c := range captures {
 		batch := &model.Batch{Resource: p.session.Resource(), Profiles: c.Profiles}
 		list = append(list, SlowRequest{
 			ID: c.ID, Key: c.ID, TraceID: c.TraceID, SpanID: c.SpanID, Name: c.Name, Start: c.Start, Duration: c.Duration,
@@ -101,10 +119,10 @@ type SlowRoute struct {
 // SlowRoutes counts all slow requests, captured or not. The name with the most comes first.
 func (p *Profiler) SlowRoutes() []SlowRoute { return nil }
 
-// runningStore returns the store of the running profiler, or nil. A disabled one has
-// none, since a watched request would start it sampling.
+// runningStore returns the store of the running profiler, or nil. A disabled or paused
+// one has none, since a watched request would start it sampling.
 func runningStore() *capture.Store {
-	if p := running.Load(); p != nil && !p.disabled {
+	if p := running.Load(); p.started() && !p.session.Paused() {
 		return p.session.Store()
 	}
 	return nil

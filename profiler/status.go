@@ -2,17 +2,21 @@ package profiler
 
 import (
 	"cmp"
+	"context"
 	"time"
 
 	"github.com/selfperf/selfperf/internal/engine"
 	"github.com/selfperf/selfperf/internal/event"
+	"github.com/selfperf/selfperf/internal/platform/bubble"
 	"github.com/selfperf/selfperf/internal/session"
 )
 
 // Status says what a profiler does, what it lacks, and what it has counted since Start.
 type Status struct {
-	// Running is false after Stop, and if OTEL_SDK_DISABLED has turned sampling off.
+	// Running is false after Stop, and if the profiler is disabled.
 	Running bool
+	// Paused is true between [Profiler.Pause] and [Profiler.Resume].
+	Paused bool
 	// Engine samples the first event that needs one. If none does, as with only "heap"
 	// and "wall", it is [EngineRuntime].
 	Engine Engine
@@ -91,6 +95,9 @@ type Gap struct {
 	Events []string // those that lack it; none if it is not an event's
 	Why    string   // the cause
 	Fix    string   // the change that brings it back; empty if there is none
+	// Fault marks a setting that could not be followed: a wrong variable, a folder or
+	// certificate that cannot be used, an event that this machine lacks.
+	Fault bool
 }
 
 // String says what is missing, why, and how to get it.
@@ -113,13 +120,20 @@ type ExporterStatus struct {
 }
 
 // Status returns the state now, or after Stop the final one.
-func (p *Profiler) Status() Status {
-	if !p.started() {
-		return Status{}
+func (p *Profiler) Status() (s Status) {
+	switch {
+	case p.started():
+		bubble.Outside(context.Background(), func(context.Context) { s = p.status() })
+	case p != nil && p.whyDisabled != "":
+		s.Missing = []Gap{{What: "all profiles", Why: p.whyDisabled}}
 	}
+	return s
+}
+
+func (p *Profiler) status() Status {
 	r := p.session.Report()
 	s := Status{
-		Running:          r.Running && !p.disabled,
+		Running: r.Running, Paused: r.Paused,
 		UnnamedAddresses: int64(r.Names.Unnamed), UnreadableFiles: int64(r.Mappings.Unreadable + r.Names.DamagedFiles),
 		DebugInfoSkipped: int64(r.Names.LinesDropped),
 		SlowRequests:     r.Requests.Captured, SlowRequestsDropped: r.Requests.Dropped,
@@ -140,11 +154,8 @@ func (p *Profiler) Status() Status {
 	for _, e := range r.Helpers {
 		s.Helpers = append(s.Helpers, eventStatus(&e))
 	}
-	if p.disabled {
-		s.Missing = append(s.Missing, Gap{What: "all profiles", Why: disabledByVariable, Fix: "unset it"})
-	}
 	for _, g := range r.Gaps {
-		s.Missing = append(s.Missing, Gap{What: g.What, Events: g.Events, Why: g.Why, Fix: g.Fix})
+		s.Missing = append(s.Missing, Gap{What: g.What, Events: g.Events, Why: g.Why, Fix: g.Fix, Fault: g.Fault})
 	}
 	for _, d := range p.delivery.Stats() {
 		e := ExporterStatus{

@@ -10,7 +10,9 @@ import (
 // String returns a few lines for people. Their wording may change.
 func (s Status) String() string {
 	state := "stopped"
-	if s.Running {
+	if s.Running && s.Paused {
+		state = "paused"
+	} else if s.Running {
 		state = "running"
 	}
 	lines := []string{fmt.Sprintf("selfperf is %s; engine %s; cost %v (%.2f%% of the process's CPU time)",

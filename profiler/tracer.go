@@ -114,7 +114,7 @@ type span struct {
 // startWatch begins to watch the span if it is a request, or tells the request
 // that is already watched which trace it belongs to.
 func (s *span) startWatch(ctx context.Context, store *capture.Store, parent trace.Span, info *labels.SpanInfo, opts []trace.SpanStartOption) context.Context {
-	threshold := s.provider.threshold
+	threshold := thresholdOrDefault(s.provider.threshold)
 	outer, _ := ctx.Value(watchKey{}).(watched)
 	if threshold <= 0 && !outer.served {
 		return ctx

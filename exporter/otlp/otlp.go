@@ -15,15 +15,17 @@
 //	OTEL_EXPORTER_OTLP_INSECURE            true for no TLS, if the endpoint has no scheme
 //
 // Each has a twin that begins OTEL_EXPORTER_OTLP_PROFILES_ and beats it. An
-// option beats both. gRPC needs an import of the package otlpgrpc.
+// option beats both.
 package otlp
 
 import (
 	"crypto/tls"
 	"maps"
+	"net/http"
 	"time"
 
 	"github.com/selfperf/selfperf/exporter"
+	"github.com/selfperf/selfperf/exporter/otlp/otlpgrpc"
 	"github.com/selfperf/selfperf/internal/export/otlpclient"
 	"github.com/selfperf/selfperf/internal/export/otlpenv"
 )
@@ -31,20 +33,26 @@ import (
 // New returns an OTLP exporter. It connects at the first export, so an error
 // means a bad option or variable, never a backend that is down.
 //
-// Under a profiler, an export that fails for a passing reason is retried for as
-// long as the queue has room. Called directly, Export retries for a minute.
+// Export retries what fails for a passing reason until its context is done: under a profiler,
+// also behind a wrapper, for as long as the queue has room, and otherwise for a minute.
 func New(opts ...Option) (exporter.Exporter, error) {
-	var o otlpenv.Options
-	for _, opt := range opts {
-		if opt.apply != nil {
-			opt.apply(&o)
-		}
+	o := otlpenv.Apply(opts)
+	var err error
+	if o.Protocol, err = o.ChosenProtocol(); err != nil {
+		return nil, err
 	}
-	return otlpclient.New(o)
+	if o.Protocol == otlpenv.GRPC {
+		return otlpgrpc.New(opts...)
+	}
+	s, err := otlpenv.Resolve(o)
+	if err != nil {
+		return nil, err
+	}
+	return otlpclient.New(s, otlpclient.NewHTTP(s)), nil
 }
 
-// Option is a setting for [New].
-type Option struct{ apply func(*otlpenv.Options) }
+// Option is a setting for [New] and [otlpgrpc.New].
+type Option = otlpenv.Option
 
 // Protocol is a way to carry OTLP.
 type Protocol string
@@ -52,12 +60,12 @@ type Protocol string
 // The protocols.
 const (
 	HTTP Protocol = "http/protobuf"
-	GRPC Protocol = "grpc" // needs an import of the package otlpgrpc
+	GRPC Protocol = "grpc"
 )
 
 // WithProtocol chooses the protocol.
 func WithProtocol(p Protocol) Option {
-	return Option{func(o *otlpenv.Options) { o.Protocol = string(p) }}
+	return otlpenv.NewOption(func(o *otlpenv.Options) { o.Protocol = string(p) })
 }
 
 // WithEndpoint sets the backend's base URL, such as "https://otel.example:4318".
@@ -65,12 +73,12 @@ func WithProtocol(p Protocol) Option {
 // as "unix:///run/otel.sock". A user and password in the URL are sent as basic
 // authentication.
 func WithEndpoint(base string) Option {
-	return Option{func(o *otlpenv.Options) { o.Endpoint, o.ExactPath = base, false }}
+	return otlpenv.NewOption(func(o *otlpenv.Options) { o.Endpoint, o.ExactPath = base, false })
 }
 
 // WithEndpointURL is like [WithEndpoint], but HTTP uses the URL as it is given.
 func WithEndpointURL(url string) Option {
-	return Option{func(o *otlpenv.Options) { o.Endpoint, o.ExactPath = url, true }}
+	return otlpenv.NewOption(func(o *otlpenv.Options) { o.Endpoint, o.ExactPath = url, true })
 }
 
 // WithHeaders sets the headers of each request. Their values appear in no error
@@ -78,12 +86,12 @@ func WithEndpointURL(url string) Option {
 func WithHeaders(headers map[string]string) Option {
 	own := map[string]string{}
 	maps.Copy(own, headers)
-	return Option{func(o *otlpenv.Options) { o.Headers = own }}
+	return otlpenv.NewOption(func(o *otlpenv.Options) { o.Headers = own })
 }
 
 // WithTimeout bounds each attempt to export, and the flush when a profiler stops.
 func WithTimeout(d time.Duration) Option {
-	return Option{func(o *otlpenv.Options) { o.Timeout = d }}
+	return otlpenv.NewOption(func(o *otlpenv.Options) { o.Timeout = d })
 }
 
 // Compression is a way to shrink requests.
@@ -97,32 +105,35 @@ const (
 
 // WithCompression chooses the compression.
 func WithCompression(c Compression) Option {
-	return Option{func(o *otlpenv.Options) { o.Compression = string(c) }}
+	return otlpenv.NewOption(func(o *otlpenv.Options) { o.Compression = string(c) })
 }
 
 // WithTLSConfig sets the TLS configuration, in place of the certificate variables.
 func WithTLSConfig(cfg *tls.Config) Option {
 	own := cfg.Clone()
-	return Option{func(o *otlpenv.Options) { o.TLS = own }}
+	return otlpenv.NewOption(func(o *otlpenv.Options) { o.TLS = own })
 }
 
 // WithMaxRequestSize sets the size, in bytes before compression, above which a
-// batch is split. The default is 4 MiB. A batch is also split when the backend
+// batch is split. The default is 512 KiB. A batch is also split when the backend
 // refuses it as too large.
 func WithMaxRequestSize(bytes int) Option {
-	return Option{func(o *otlpenv.Options) { o.MaxRequest = bytes }}
+	return otlpenv.NewOption(func(o *otlpenv.Options) { o.MaxRequest = bytes })
 }
 
-// WithoutThreads leaves the attributes thread.id and thread.name out. That
-// makes requests smaller, and saves series in a backend that starts one for
-// each set of attributes.
+// WithHTTPClient sends the requests through c, for a proxy, a token that changes, or another
+// transport. The certificate variables are then not read. For gRPC, c must speak HTTP/2.
+func WithHTTPClient(c *http.Client) Option {
+	return otlpenv.NewOption(func(o *otlpenv.Options) { o.Client = c })
+}
+
+// WithThreads gives samples the attributes thread.id and thread.name. Backends start a series
+// for each thread.
+func WithThreads() Option {
+	return otlpenv.NewOption(func(o *otlpenv.Options) { o.Encoding.Threads = true })
+}
+
+// WithoutThreads leaves those attributes out, which is the default.
 func WithoutThreads() Option {
-	return Option{func(o *otlpenv.Options) { o.Encoding.NoThreads = true }}
-}
-
-// WithRepeatedFunctions lists each function twice in a request. Parca 0.28 needs
-// that: it takes each frame's function from the entry before the right one, and
-// would show wrong names. Other backends read the same profile either way.
-func WithRepeatedFunctions() Option {
-	return Option{func(o *otlpenv.Options) { o.Encoding.RepeatFunctions = true }}
+	return otlpenv.NewOption(func(o *otlpenv.Options) { o.Encoding.Threads = false })
 }

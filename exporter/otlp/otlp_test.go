@@ -17,6 +17,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/selfperf/selfperf/exporter"
@@ -121,7 +122,7 @@ func TestRequest(t *testing.T) {
 	roots := x509.NewCertPool()
 	roots.AddCert(server.Certificate())
 	e := open(t, otlp.WithEndpointURL("https://me:pw@"+server.Listener.Addr().String()+"/in?k=v"), otlp.WithTLSConfig(&tls.Config{RootCAs: roots}),
-		otlp.WithCompression(otlp.Gzip), otlp.WithHeaders(map[string]string{"host": "virtual"}), otlp.WithoutThreads(), otlp.Option{})
+		otlp.WithCompression(otlp.Gzip), otlp.WithHeaders(map[string]string{"host": "virtual"}), otlp.Option{})
 	for _, batch := range []*exporter.Batch{nil, batchtest.Batch(batchtest.CPU())} {
 		if err := e.Export(t.Context(), batch); err != nil {
 			t.Fatal(err)
@@ -162,7 +163,7 @@ func TestMisbehavingBackends(t *testing.T) {
 		"500":           {script{answer(500, "")}, 1, queue.Stats{Failed: 1}, "500"},
 		"302":           {script{answer(302, "", "Location", "/login"), ok}, 1, queue.Stats{Failed: 1}, "302"},
 		"307 elsewhere": {script{answer(307, "", "Location", elsewhere.URL)}, 1, queue.Stats{Failed: 1}, "307"},
-		"always 413":    {script{answer(413, "")}, 2, queue.Stats{Failed: 1}, "413"},
+		"always 413":    {script{answer(413, "")}, 3, queue.Stats{Failed: 1}, "413"},
 		"garbage":       {script{protobuf(200, "\xff\xff")}, 1, queue.Stats{Failed: 1}, "not a protocol buffer"},
 		"not HTTP":      {script{notHTTP}, 0, queue.Stats{Dropped: 1}, "malformed HTTP"},
 		"always 503":    {script{answer(503, "")}, 0, queue.Stats{Dropped: 1}, "dropped 1 of"},
@@ -262,10 +263,49 @@ func TestShutdownLeavesNoGoroutine(t *testing.T) {
 	}
 }
 
-func TestGRPCNeedsItsImport(t *testing.T) {
-	t.Setenv("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc")
-	if _, err := otlp.New(); err == nil || !strings.Contains(err.Error(), `"github.com/selfperf/selfperf/exporter/otlp/otlpgrpc"`) {
-		t.Errorf("got %v", err)
+func TestTheProgramsOwnClient(t *testing.T) {
+	var seen string
+	server := httptest.NewTLSServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { seen = r.Header.Get("Api-Key") }))
+	defer server.Close()
+	t.Setenv("OTEL_EXPORTER_OTLP_CERTIFICATE", "/no/such/file")
+	e := open(t, otlp.WithEndpoint(server.URL), otlp.WithHTTPClient(server.Client()), otlp.WithHeaders(map[string]string{"api-key": "k"}))
+	if err := e.Export(t.Context(), batchtest.Batch(batchtest.CPU())); err != nil || seen != "k" {
+		t.Errorf("Export says %v, and the server saw %q", err, seen)
 	}
-	open(t, otlp.WithProtocol(otlp.HTTP))
+}
+
+// refuser is a client's transport that refuses the requests which hold a word.
+type refuser struct {
+	word          string
+	taken, denied int
+}
+
+func (r *refuser) RoundTrip(req *http.Request) (*http.Response, error) {
+	w := httptest.NewRecorder()
+	if body, _ := io.ReadAll(req.Body); bytes.Contains(body, []byte(r.word)) {
+		r.denied++
+		w.WriteHeader(http.StatusTooManyRequests)
+	} else {
+		r.taken++
+	}
+	return w.Result(), nil
+}
+
+func TestARequestThatIsAlwaysRefusedBlocksNoOther(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		backend := &refuser{word: "poison"}
+		d := queue.New(queue.Config{}, open(t, otlp.WithEndpoint("http://backend.invalid"), otlp.WithHTTPClient(&http.Client{Transport: backend})))
+		d.Send(batchtest.Model(batchtest.Event("poison", "x", "count"), batchtest.CPU()))
+		for range 30 {
+			time.Sleep(10 * time.Second)
+			d.Send(batchtest.Model(batchtest.CPU()))
+			if s := d.Stats()[0]; s.Queued > 5 {
+				t.Fatalf("batches pile up: %+v", s)
+			}
+		}
+		err := d.Close(t.Context())
+		if s := d.Stats()[0]; err != nil || s.Exported != 30 || s.Failed != 1 || backend.taken != 31 {
+			t.Errorf("%v: %+v; the backend has %+v", err, s, backend)
+		}
+	})
 }

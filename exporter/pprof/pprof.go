@@ -2,45 +2,73 @@
 package pprof
 
 import (
-	"bufio"
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
-	"strings"
+	"sync"
 
 	"github.com/selfperf/selfperf/exporter"
+	"github.com/selfperf/selfperf/internal/export"
 	"github.com/selfperf/selfperf/internal/export/pprofenc"
-	"github.com/selfperf/selfperf/internal/export/queue"
 	"github.com/selfperf/selfperf/internal/model"
+	"github.com/selfperf/selfperf/internal/platform/disk"
 )
+
+// ErrDiskFull is in the error of an export that was not written, so as to leave a tenth of the
+// file system, or 256 MiB if that is less, to others.
+var ErrDiskFull = disk.ErrLow
+
+// Option is a setting for [New].
+type Option struct{ apply func(*folder) }
+
+// WithMaxBytes bounds the size of the profiles in the folder, whichever process wrote them. The
+// oldest are deleted to make room, and no file that is named otherwise. With 0, the default, none is.
+func WithMaxBytes(n int64) Option { return Option{func(d *folder) { d.stock.max = n }} }
 
 // New returns an exporter that writes one gzipped file for each event and
 // interval into dir, named EVENT-TIME-PID-RANDOM.pb.gz. A file is complete when
-// it appears under that name, and is written even if the context is done. Old
-// files are never removed.
+// it appears under that name, and is written even if the context is done.
 //
 // New makes dir if it is missing, and fails if no file can be made there.
-func New(dir string) (exporter.Exporter, error) {
+func New(dir string, opts ...Option) (exporter.Exporter, error) {
+	d := &folder{}
+	for _, opt := range opts {
+		if opt.apply != nil {
+			opt.apply(d)
+		}
+	}
 	if dir == "" {
 		return nil, errors.New("pprof output: the folder's name is empty")
 	}
+	if d.stock.max < 0 {
+		return nil, fmt.Errorf("pprof output: WithMaxBytes: %d is negative", d.stock.max)
+	}
 	// The program may change its working directory later.
-	abs, err := filepath.Abs(dir)
-	if err == nil {
-		err = folder(abs).check()
+	var err error
+	if d.path, err = filepath.Abs(dir); err == nil {
+		err = d.check()
 	}
 	if err != nil {
 		return nil, fmt.Errorf("pprof output: cannot write to the folder %q: %w", dir, err)
 	}
-	return folder(abs), nil
+	return d, nil
 }
 
-type folder string
+type folder struct {
+	path  string
+	mu    sync.Mutex
+	stock stock
+}
 
-func (d folder) check() error {
+// check lets a full disk pass, since that may change.
+func (d *folder) check() error {
+	if err := os.MkdirAll(d.path, 0o755); err != nil || disk.CheckRoom(d.path, 0) != nil {
+		return err
+	}
 	f, err := d.create(fmt.Sprintf("check-%016x", rand.Uint64()))
 	if err != nil {
 		return err
@@ -48,60 +76,54 @@ func (d folder) check() error {
 	return errors.Join(f.Close(), os.Remove(f.Name()))
 }
 
-// create opens a hidden file that is to become name. The folder is made anew if
-// someone has cleaned it away.
-func (d folder) create(name string) (*os.File, error) {
-	if err := os.MkdirAll(string(d), 0o755); err != nil {
-		return nil, err
-	}
-	return os.OpenFile(filepath.Join(string(d), "."+name+".tmp"), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
+// create opens a hidden file that is to become name.
+func (d *folder) create(name string) (*os.File, error) {
+	return os.OpenFile(filepath.Join(d.path, "."+name+".tmp"), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
 }
 
-func (d folder) Export(_ context.Context, batch *exporter.Batch) error {
-	var errs []error
-	for _, p := range model.Open((*model.Sealed)(batch)).Profiles {
-		if err := d.write(p); err != nil {
-			errs = append(errs, fmt.Errorf("writing the %s profile: %w", p.Event, err))
+func (d *folder) Export(ctx context.Context, batch *exporter.Batch) error {
+	return export.Retry(ctx, export.Key{Exporter: d, Batch: batch}, func(context.Context) error {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		var errs []error
+		for _, p := range model.Open((*model.Sealed)(batch)).Profiles {
+			if err := d.write(p); err != nil {
+				errs = append(errs, fmt.Errorf("writing the %s profile: %w", p.Event, err))
+			}
 		}
-	}
-	return errors.Join(errs...)
+		return errors.Join(errs...)
+	})
 }
 
-func (d folder) write(p *model.Profile) error {
-	name := fileName(p)
+func (d *folder) write(p *model.Profile) error {
+	var data bytes.Buffer
+	// The folder is made anew if someone has cleaned it away.
+	if err := errors.Join(pprofenc.Write(&data, p), os.MkdirAll(d.path, 0o755)); err != nil {
+		return err
+	}
+	name, size := fileName(p), int64(data.Len())
+	if err := d.stock.makeRoom(d.path, size); err != nil {
+		return err
+	}
+	if err := disk.CheckRoom(d.path, size); err != nil {
+		return err
+	}
 	f, err := d.create(name)
 	if err != nil {
 		return err
 	}
-	w := bufio.NewWriterSize(f, 32<<10)
-	if err = pprofenc.Write(w, p); err == nil {
-		err = w.Flush()
-	}
+	_, err = data.WriteTo(f)
 	if err = errors.Join(err, f.Close()); err == nil {
-		err = os.Rename(f.Name(), filepath.Join(string(d), name+".pb.gz"))
+		err = os.Rename(f.Name(), filepath.Join(d.path, name))
 	}
 	if err != nil {
 		_ = os.Remove(f.Name())
+		return err
 	}
-	return err
+	d.stock.add(name, size)
+	return nil
 }
 
-func (folder) Shutdown(context.Context) error { return nil }
+func (*folder) Shutdown(context.Context) error { return nil }
 
-func (d folder) Traits() queue.Traits {
-	return queue.Traits{Name: "pprof " + string(d), Local: true}
-}
-
-// fileName sorts by time within an event. The random part keeps apart
-// containers that share a folder and a process ID.
-func fileName(p *model.Profile) string {
-	const maxEvent = 100
-	event := strings.Map(func(r rune) rune {
-		if r == '-' || '0' <= r && r <= '9' || 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' {
-			return r
-		}
-		return '_'
-	}, p.Event)
-	return fmt.Sprintf("%s-%s-%d-%08x", event[:min(len(event), maxEvent)],
-		p.Start.UTC().Format("20060102T150405.000Z"), os.Getpid(), rand.Uint32())
-}
+func (d *folder) Traits() export.Traits { return export.Traits{Name: "pprof " + d.path, Local: true} }

@@ -2,6 +2,7 @@ package pprof_test
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -118,5 +119,41 @@ func TestKillLeavesNoHalfFile(t *testing.T) {
 	_ = child.Wait()
 	if len(wholeFiles(t, dir)) == 0 {
 		t.Error("the child wrote nothing")
+	}
+}
+
+func TestABoundDeletesOnlyTheOldestProfiles(t *testing.T) {
+	dir := t.TempDir()
+	foreign := []string{"cpu.pb.gz", "notes.txt", "cpu-20000101T000000.000Z-1-0123456z.pb.gz", "cpu-20000101T000000.000Z-1-01234567.pb.gz.keep"}
+	for _, name := range foreign {
+		if err := os.WriteFile(filepath.Join(dir, name), make([]byte, 1<<20), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	const bound = 5000
+	var sharers [2]exporter.Exporter
+	for i := range sharers {
+		sharers[i], _ = pprof.New(dir, pprof.WithMaxBytes(bound))
+	}
+	for i := range 40 {
+		p := batchtest.Event([]string{"wall", "cpu", "heap"}[i%3], "x", "count")
+		p.Start = time.Date(2027, 1, 1, 0, i, 0, 0, time.UTC)
+		if err := sharers[i%2].Export(t.Context(), batchtest.Batch(p)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	kept, _ := filepath.Glob(filepath.Join(dir, "*-2027*"))
+	var size int64
+	for _, path := range kept {
+		info, _ := os.Stat(path)
+		if size += info.Size(); strings.Split(info.Name(), "-")[1] < fmt.Sprintf("20270101T00%02d", 40-len(kept)) {
+			t.Errorf("%s is not among the newest %d", info.Name(), len(kept))
+		}
+	}
+	if all, _ := os.ReadDir(dir); size > bound || size < bound*3/4 || len(all) != len(kept)+len(foreign) {
+		t.Errorf("the profiles have %d bytes, and the folder holds %v", size, all)
+	}
+	if err := sharers[0].Export(t.Context(), batchtest.Batch(batchtest.Busy(1, 100))); err == nil {
+		t.Error("a profile larger than the bound was written")
 	}
 }

@@ -92,7 +92,10 @@ func (e *Event) set(setting, value string) error {
 	if strings.TrimSpace(value) == "" {
 		return errors.New("needs a value")
 	}
-	if e.Kind == Runtime && (setting != "period" || e.Base == "goroutine") {
+	if e.Kind == Runtime && (setting != "period" || e.Base != "mutex" && e.Base != "block") {
+		if setting == "period" && (e.Base == "heap" || e.Base == "allocs") {
+			return errors.New("the period of " + e.Base + " is runtime.MemProfileRate, which only the program can set, as it starts")
+		}
 		return fmt.Errorf("does not apply to %s, which the Go runtime records", e.Base)
 	}
 	switch setting {

@@ -34,6 +34,16 @@ type Profile struct {
 	Threads   map[int32]string
 }
 
+// IsLevel reports whether the values are a state at the end of the window, which must not be
+// summed over time.
+func (p *Profile) IsLevel() bool {
+	switch p.ValueType.Name {
+	case "inuse_space", "goroutine", "goroutineleak", "resident":
+		return true
+	}
+	return false
+}
+
 // Sample is all hits of one stack under one set of tags.
 type Sample struct {
 	Stack []int32 // indexes of Profile.Locations, leaf first
@@ -62,6 +72,9 @@ const (
 	SpanIDKey   = "span_id"
 	SpanNameKey = "span_name"
 )
+
+// RequestIDKey is the tag that names the request in the profiles of a slow one.
+const RequestIDKey = "request_id"
 
 // FrameType says whose code a location is.
 type FrameType uint8

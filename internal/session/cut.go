@@ -43,7 +43,7 @@ func (s *Session) cutInterval() {
 				}
 			})
 			if !stopped {
-				s.publish(s.takeCuts(s.continuous))
+				s.publish(s.takeCuts(s.sampled()))
 			}
 		})
 	})

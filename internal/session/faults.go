@@ -13,20 +13,35 @@ import (
 // lock may be taken under any other.
 type faults struct {
 	mu     sync.Mutex
-	gaps   []engine.Gap
+	gaps   []Gap
 	logged map[string]bool
 }
 
 // note keeps the first fault of each kind.
-func (f *faults) note(fault engine.Gap) {
+func (f *faults) note(fault engine.Gap) { f.add(Gap{Gap: fault}) }
+
+func (f *faults) add(fault Gap) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if !slices.ContainsFunc(f.gaps, func(gap engine.Gap) bool { return gap.What == fault.What }) {
+	if !slices.ContainsFunc(f.gaps, func(gap Gap) bool { return gap.What == fault.What }) {
 		f.gaps = append(f.gaps, fault)
 	}
 }
 
-func (f *faults) list() []engine.Gap {
+// forgetEvents drops the faults of single events.
+func (f *faults) forgetEvents() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.gaps = slices.DeleteFunc(f.gaps, func(gap Gap) bool { return len(gap.Events) > 0 })
+}
+
+// Fault logs a setting that could not be followed, and shows it in the report from now on.
+func (s *Session) Fault(fault engine.Gap) {
+	s.faults.add(Gap{Gap: fault, Fault: true})
+	s.logGaps()
+}
+
+func (f *faults) list() []Gap {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return slices.Clone(f.gaps)

@@ -2,7 +2,6 @@ package session
 
 import (
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/selfperf/selfperf/internal/engine"
@@ -22,13 +21,13 @@ func (st *stream) records() bool { return st.purpose == forRecorder }
 
 func (s *Session) openRecorder() error {
 	if s.cfg.Engine == engine.Runtime {
-		return errors.New("flight recorder: the runtime engine cannot record")
+		return errors.New("the runtime engine cannot record")
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	st := s.newStream(s.cfg.Recorder.Event, forRecorder)
 	if err := s.openPolled(st); err != nil {
-		return fmt.Errorf("flight recorder: %w", err)
+		return err
 	}
 	s.list(st)
 	return nil
@@ -66,8 +65,11 @@ var errRecorderFailed = errors.New("the flight recorder has failed; Status says 
 func (s *Session) holdRecording(end int64) (recorder *stream, replay func(engine.Sink), err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.cfg.Recorder != nil && s.paused.Load() {
+		return nil, nil, ErrPaused
+	}
 	if recorder = s.find((*stream).records); recorder == nil {
-		return nil, nil, errors.New("there is no flight recorder: start the profiler with WithFlightRecorder")
+		return nil, nil, ErrNoRecorder
 	}
 	s.pollThreads()
 	recorder.call(func() {

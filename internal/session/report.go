@@ -18,6 +18,7 @@ import (
 // Report is the state of a session.
 type Report struct {
 	Running  bool
+	Paused   bool
 	Events   []EventReport
 	Recorder *EventReport
 	Helpers  []EventReport
@@ -42,6 +43,7 @@ type EventReport struct {
 type Gap struct {
 	engine.Gap
 	Events []string
+	Fault  bool // a setting could not be followed
 }
 
 // Report returns the state now, or as it was at Stop.
@@ -54,7 +56,7 @@ func (s *Session) Report() Report {
 		end = now()
 	}
 	r := Report{
-		Running: !s.stopped, Gaps: s.gaps(),
+		Running: !s.stopped, Paused: s.paused.Load(), Gaps: s.gaps(),
 		Mappings: s.maps.Stats(), Names: s.names.Stats(), Requests: s.store.Stats(),
 		Cost: time.Duration(s.cost.Load()), ProcessCPU: end.cpu - s.began.cpu,
 	}
@@ -121,10 +123,7 @@ func (s *Session) gaps() []Gap {
 			add("CPU samples for wall time", st)
 		}
 	}
-	for _, fault := range s.faults.list() {
-		gaps = append(gaps, Gap{Gap: fault})
-	}
-	return gaps
+	return append(gaps, s.faults.list()...)
 }
 
 // String says what is missing, why, and how to get it.
@@ -150,16 +149,21 @@ func (s *Session) refuseGaps() error {
 	return errors.Join(errs...)
 }
 
-// logGaps tells of all that has gone missing since the last call, in one message.
+// logGaps tells of all that has gone missing since the last call: of each fault as an error,
+// and of the rest in one warning.
 func (s *Session) logGaps() {
+	var gaps []Gap
+	s.locked(func() { gaps = s.gaps() })
 	var missing []string
-	s.locked(func() {
-		for _, gap := range s.gaps() {
-			if !gap.Chosen && s.faults.isNew(gap.What) {
-				missing = append(missing, gap.String())
-			}
+	for _, gap := range gaps {
+		switch {
+		case gap.Chosen || !s.faults.isNew(gap.What):
+		case gap.Fault:
+			s.cfg.Logger.Error("selfperf: going on without "+gap.What, "error", gap.Why)
+		default:
+			missing = append(missing, gap.String())
 		}
-	})
+	}
 	if len(missing) > 0 {
 		s.cfg.Logger.Warn("selfperf: profiles lack some detail", "missing", strings.Join(missing, " | "))
 	}

@@ -24,6 +24,7 @@ import (
 	"github.com/selfperf/selfperf/internal/code/mapping"
 	"github.com/selfperf/selfperf/internal/code/symbol"
 	"github.com/selfperf/selfperf/internal/code/symbol/native"
+	"github.com/selfperf/selfperf/internal/engine"
 	"github.com/selfperf/selfperf/internal/engine/goprof"
 	"github.com/selfperf/selfperf/internal/event"
 	"github.com/selfperf/selfperf/internal/model"
@@ -45,6 +46,11 @@ type Config struct {
 	BudgetSet bool    // by the user, so that it overrides a named rate or engine
 
 	Recorder *RecorderConfig // nil for no flight recorder
+
+	// What the program itself has named fails Open if it cannot run. The rest is a fault.
+	EngineInCode, EventsInCode, RecorderInCode bool
+	// Faults are the settings that could not be followed so far.
+	Faults []engine.Gap
 }
 
 // Session is a running profiler. Any goroutine may call its methods.
@@ -62,6 +68,7 @@ type Session struct {
 	cost       atomic.Int64 // CPU time of our own goroutines, and of the streams that were closed
 	onDemand   atomic.Int32 // events that windows sample now
 	faults     faults
+	paused     atomic.Bool // written under control
 
 	// control is held to cut and deliver the continuous profiles, or to change which
 	// there are, so that batches leave in the order of time.
@@ -88,8 +95,12 @@ type Session struct {
 	wakeable bool
 }
 
-// ErrStopped is the error of a call that needs a running profiler.
-var ErrStopped = errors.New("the profiler is not running")
+// The errors that callers can test for.
+var (
+	ErrStopped    = errors.New("the profiler is not running")
+	ErrNoRecorder = errors.New("there is no flight recorder: set SELFPERF_FLIGHT_RECORDER, or start the profiler with WithFlightRecorder")
+	ErrPaused     = errors.New("the profiler is paused")
+)
 
 // Open starts to sample. Nothing is read until [Session.Run].
 func Open(cfg Config) (*Session, error) {
@@ -103,6 +114,9 @@ func Open(cfg Config) (*Session, error) {
 	s.names = native.New(native.Options{})
 	s.symbolizer = symbol.New(symbol.ProcessFiles(s.maps, s.names))
 	s.began = now()
+	for _, fault := range cfg.Faults {
+		s.faults.add(Gap{Gap: fault, Fault: true})
+	}
 
 	if err := s.openAll(); err != nil {
 		s.unsubscribe(s.continuous)
@@ -111,22 +125,6 @@ func Open(cfg Config) (*Session, error) {
 		return nil, err
 	}
 	return s, nil
-}
-
-func (s *Session) openAll() (err error) {
-	if s.continuous, err = s.subscribeAll(s.cfg.Events, forProfiles); err != nil {
-		return err
-	}
-	s.locked(s.assignRoles)
-	if s.cfg.Recorder != nil {
-		if err := s.openRecorder(); err != nil {
-			return err
-		}
-	}
-	if s.cfg.Strict {
-		return s.refuseGaps()
-	}
-	return nil
 }
 
 // Run starts the goroutines. They hand each batch to deliver, which must not block.
@@ -189,7 +187,7 @@ func (s *Session) Stop(ctx context.Context) {
 	defer s.names.Exempt()()
 	s.contain("the last profiles", func() {
 		s.measure(func() {
-			last := s.unsubscribe(s.continuous)
+			last := s.unsubscribe(s.sampled())
 			s.settle(s.ended.monotonic)
 			s.publish(last)
 		})

@@ -10,6 +10,7 @@
 package grpcprof
 
 import (
+	"cmp"
 	"context"
 	"strings"
 	"time"
@@ -33,6 +34,9 @@ type option func(*config)
 
 func (f option) apply(c *config) { f(c) }
 
+// unwatched is the threshold that not even the profiler's own replaces.
+const unwatched = -1
+
 type config struct {
 	threshold time.Duration
 	id        func(context.Context) string
@@ -40,9 +44,10 @@ type config struct {
 
 // WithSlowThreshold keeps the profiles of each call that takes longer than d:
 // see [profiler.Profiler.SlowRequests]. A stream counts from its start to its end.
-// Zero or less keeps none.
+// Zero or less keeps none. Without this option a unary call has the profiler's threshold, from
+// SELFPERF_SLOW_THRESHOLD, and a stream has none, since it may rightly last long.
 func WithSlowThreshold(d time.Duration) Option {
-	return option(func(c *config) { c.threshold = d })
+	return option(func(c *config) { c.threshold = cmp.Or(d, unwatched) })
 }
 
 // WithRequestID says how to find the ID under which a slow call is kept. By
@@ -88,6 +93,7 @@ func UnaryServerInterceptor(opts ...Option) grpc.UnaryServerInterceptor {
 // the method "_OTHER".
 func StreamServerInterceptor(opts ...Option) grpc.StreamServerInterceptor {
 	c := newConfig(opts)
+	c.threshold = cmp.Or(c.threshold, unwatched)
 	return func(srv any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) (err error) {
 		method := info.FullMethod
 		if srv == nil {

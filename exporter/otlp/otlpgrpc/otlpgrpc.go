@@ -1,25 +1,25 @@
-// Package otlpgrpc adds gRPC to the OTLP exporter. It is a package of its own
-// so that only programs that want gRPC link it.
+// Package otlpgrpc is the OTLP exporter over gRPC. The package otlp, and so a profiler, uses it
+// when an option or OTEL_EXPORTER_OTLP_PROTOCOL says "grpc": a program need not import it.
 //
-// Importing it is enough to make OTEL_EXPORTER_OTLP_PROTOCOL=grpc work:
-//
-//	import _ "github.com/selfperf/selfperf/exporter/otlp/otlpgrpc"
-//
-// It registers nothing with gRPC or with protobuf, so the program's own clients
-// and servers behave as before.
+// It makes its calls with net/http, and does not link the module google.golang.org/grpc.
 package otlpgrpc
 
 import (
-	"slices"
-
 	"github.com/selfperf/selfperf/exporter"
-	"github.com/selfperf/selfperf/exporter/otlp"
 	"github.com/selfperf/selfperf/internal/export/otlpclient"
+	"github.com/selfperf/selfperf/internal/export/otlpenv"
 )
 
-func init() { otlpclient.LinkGRPC(newTransport) }
+// Option is one of the options of the package otlp.
+type Option = otlpenv.Option
 
-// New is [otlp.New] over gRPC, whatever the protocol variables say.
-func New(opts ...otlp.Option) (exporter.Exporter, error) {
-	return otlp.New(append(slices.Clip(opts), otlp.WithProtocol(otlp.GRPC))...)
+// New is otlp.New over gRPC, whatever the protocol variables say.
+func New(opts ...Option) (exporter.Exporter, error) {
+	o := otlpenv.Apply(opts)
+	o.Protocol = otlpenv.GRPC
+	s, err := otlpenv.Resolve(o)
+	if err != nil {
+		return nil, err
+	}
+	return otlpclient.New(s, newTransport(s)), nil
 }

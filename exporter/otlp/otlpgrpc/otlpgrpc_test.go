@@ -1,7 +1,9 @@
-package otlpgrpc
+package otlpgrpc_test
 
 import (
+	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -13,21 +15,39 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/encoding"
+	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
 	"github.com/selfperf/selfperf/exporter/otlp"
+	"github.com/selfperf/selfperf/exporter/otlp/otlpgrpc"
+	"github.com/selfperf/selfperf/internal/export/otlpenc"
 	"github.com/selfperf/selfperf/internal/export/queue"
 	"github.com/selfperf/selfperf/internal/test/batchtest"
 )
 
+// rawCodec passes messages that are encoded already, as *[]byte.
+type rawCodec struct{}
+
+func (rawCodec) Name() string                  { return "proto" }
+func (rawCodec) Marshal(v any) ([]byte, error) { return *v.(*[]byte), nil }
+
+func (rawCodec) Unmarshal(data []byte, v any) error {
+	*v.(*[]byte) = bytes.Clone(data)
+	return nil
+}
+
 // serve answers the nth call with f.
-func serve(t *testing.T, f func(ctx context.Context, n int64) (string, error)) (string, *grpc.Server, *atomic.Int64) {
+func serve(t testing.TB, f func(ctx context.Context, n int64) (string, error)) (string, *grpc.Server, *atomic.Int64) {
 	l, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
 	}
+	server, calls := serveOn(t, l, f)
+	return "http://" + l.Addr().String(), server, calls
+}
+
+func serveOn(t testing.TB, l net.Listener, f func(ctx context.Context, n int64) (string, error)) (*grpc.Server, *atomic.Int64) {
 	var calls atomic.Int64
 	server := grpc.NewServer(grpc.ForceServerCodec(rawCodec{}), grpc.UnknownServiceHandler(func(_ any, stream grpc.ServerStream) error {
 		var message []byte
@@ -42,7 +62,7 @@ func serve(t *testing.T, f func(ctx context.Context, n int64) (string, error)) (
 	}))
 	go func() { _ = server.Serve(l) }()
 	t.Cleanup(func() { server.Stop(); l.Close() })
-	return "http://" + l.Addr().String(), server, &calls
+	return server, &calls
 }
 
 func flush(t *testing.T, url string, timeout time.Duration) (queue.Stats, error) {
@@ -51,7 +71,7 @@ func flush(t *testing.T, url string, timeout time.Duration) (queue.Stats, error)
 			t.Setenv(name, "")
 		}
 	}
-	e, err := New(otlp.WithEndpoint(url), otlp.WithTimeout(timeout), otlp.WithHeaders(map[string]string{"Api-Key": "secret"}))
+	e, err := otlpgrpc.New(otlp.WithEndpoint(url), otlp.WithTimeout(timeout), otlp.WithHeaders(map[string]string{"Api-Key": "secret"}))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -103,7 +123,7 @@ func TestNoAnswer(t *testing.T) {
 	for deadline := time.Now().Add(30 * time.Second); ; time.Sleep(time.Millisecond) {
 		var stacks strings.Builder
 		_ = pprof.Lookup("goroutine").WriteTo(&stacks, 1)
-		if !strings.Contains(stacks.String(), "google.golang.org/grpc") {
+		if !strings.Contains(stacks.String(), "google.golang.org/grpc") && !strings.Contains(stacks.String(), "net/http") {
 			break
 		}
 		if time.Now().After(deadline) {
@@ -112,8 +132,55 @@ func TestNoAnswer(t *testing.T) {
 	}
 }
 
-func TestRegistersNothing(t *testing.T) {
-	if encoding.GetCompressor("gzip") != nil || encoding.GetCodec("proto") != nil {
-		t.Error("importing the package changed gRPC for the whole program")
+func TestTargets(t *testing.T) {
+	ok := func(context.Context, int64) (string, error) { return "", nil }
+	url, _, _ := serve(t, ok)
+	host := strings.TrimPrefix(url, "http://")
+	t.Chdir(t.TempDir()) // a socket's path must be short
+	l, err := net.Listen("unix", "otlp.sock")
+	if err != nil {
+		t.Fatal(err)
 	}
+	serveOn(t, l, ok)
+	t.Setenv("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc")
+	t.Setenv("OTEL_EXPORTER_OTLP_INSECURE", "true")
+	for _, target := range []string{url, url + "/", host, "dns:///" + host, "passthrough:///" + host, "unix:otlp.sock"} {
+		e, err := otlp.New(otlp.WithEndpoint(target))
+		if err == nil {
+			err = errors.Join(e.Export(t.Context(), batchtest.Batch(batchtest.CPU())), e.Shutdown(t.Context()))
+		}
+		if err != nil {
+			t.Errorf("%s: %v", target, err)
+		}
+	}
+	for _, target := range []string{"xds:///otel", "grpc://" + host, "dns://192.0.2.1/otel:4317"} {
+		if _, err := otlp.New(otlp.WithEndpoint(target)); err == nil || !strings.Contains(err.Error(), "http://HOST:PORT") {
+			t.Errorf("%s: %v", target, err)
+		}
+	}
+}
+
+// BenchmarkCall sets an export against the same bytes sent by gRPC's own client.
+func BenchmarkCall(b *testing.B) {
+	url, _, _ := serve(b, func(context.Context, int64) (string, error) { return "", nil })
+	profile := batchtest.Busy(1, 100)
+	b.Run("selfperf", func(b *testing.B) {
+		e, _ := otlpgrpc.New(otlp.WithEndpoint(url))
+		for batch := batchtest.Batch(profile); b.Loop(); {
+			if err := e.Export(b.Context(), batch); err != nil {
+				b.Fatal(err)
+			}
+		}
+	})
+	b.Run("grpc-go", func(b *testing.B) {
+		conn, _ := grpc.NewClient(strings.TrimPrefix(url, "http://"), grpc.WithTransportCredentials(insecure.NewCredentials()))
+		defer conn.Close()
+		for b.Loop() {
+			var answer []byte
+			request, _ := otlpenc.NewRequests(batchtest.Model(profile), otlpenc.Options{}, 1<<20)[0].Encode()
+			if err := conn.Invoke(b.Context(), "/a/b", &request, &answer, grpc.ForceCodec(rawCodec{})); err != nil {
+				b.Fatal(err)
+			}
+		}
+	})
 }

@@ -2,117 +2,97 @@ package otlpgrpc
 
 import (
 	"bytes"
+	"compress/gzip"
 	"context"
+	"encoding/base64"
+	"encoding/binary"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
 	"strings"
-	"sync"
-
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/credentials"
-	"google.golang.org/grpc/credentials/insecure"
-	"google.golang.org/grpc/metadata"
-	"google.golang.org/grpc/peer"
-	"google.golang.org/grpc/status"
 
 	"github.com/selfperf/selfperf/internal/export/otlpclient"
-	"github.com/selfperf/selfperf/internal/export/otlpenc"
 	"github.com/selfperf/selfperf/internal/export/otlpenv"
 )
 
 const method = "/opentelemetry.proto.collector.profiles.v1development.ProfilesService/Export"
 
+// transport makes unary calls: a POST over HTTP/2 of one message, with the status in the trailers.
 type transport struct {
-	target  string
-	options []grpc.DialOption
-	headers metadata.MD
-
-	mu   sync.Mutex
-	conn *grpc.ClientConn // nil until it is needed
+	*otlpclient.Poster
+	gzip bool
 }
 
-func newTransport(s otlpenv.Settings) otlpclient.Transport {
-	creds := insecure.NewCredentials()
+func newTransport(s otlpenv.Settings) transport {
+	to := &url.URL{Scheme: "http", Host: s.Address, Path: method}
 	if s.Secure {
-		creds = credentials.NewTLS(s.TLS)
+		to.Scheme = "https"
 	}
-	t := &transport{target: s.Target, headers: metadata.New(otlpclient.Headers(s)), options: []grpc.DialOption{
-		grpc.WithTransportCredentials(creds),
-		grpc.WithUserAgent(otlpclient.UserAgent()),
-	}}
-	if s.Compression == otlpenv.Gzip {
-		//nolint:staticcheck // What replaces these registers gzip for the whole program, its servers included.
-		t.options = append(t.options, grpc.WithCompressor(grpc.NewGZIPCompressor()), grpc.WithDecompressor(grpc.NewGZIPDecompressor()))
+	if s.Network == "unix" {
+		to.Host = "localhost"
+	}
+	t := transport{gzip: s.Compression == otlpenv.Gzip, Poster: otlpclient.NewPoster(s, to, func(t *http.Transport) {
+		t.Protocols.SetHTTP2(true)
+		t.Protocols.SetUnencryptedHTTP2(true)
+		if !s.Secure || s.Network == "unix" {
+			t.Proxy = nil // net/http tunnels through a proxy only for TLS
+		}
+		if s.Network == "unix" {
+			t.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
+				return new(net.Dialer).DialContext(ctx, s.Network, s.Address)
+			}
+		}
+	})}
+	for key, values := range t.Header {
+		if strings.HasSuffix(key, "-Bin") {
+			values[0] = base64.RawStdEncoding.EncodeToString([]byte(values[0]))
+		}
+	}
+	t.Header.Set("Content-Type", "application/grpc")
+	t.Header.Set("Te", "trailers")
+	if t.gzip {
+		t.Header.Set("Grpc-Encoding", "gzip")
 	}
 	return t
 }
 
-func (t *transport) connect() (*grpc.ClientConn, error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	var err error
-	if t.conn == nil {
-		t.conn, err = grpc.NewClient(t.target, t.options...)
+func (t transport) Send(ctx context.Context, request []byte) ([]byte, *otlpclient.Failure) {
+	var compressed byte
+	if t.gzip {
+		compressed, request = 1, otlpclient.Compress(request)
 	}
-	return t.conn, err
-}
-
-func (t *transport) Close() error {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	conn := t.conn
-	if t.conn = nil; conn == nil {
-		return nil
+	framed := append(binary.BigEndian.AppendUint32([]byte{compressed}, uint32(len(request))), request...)
+	resp, body, failure := t.Post(ctx, framed) //nolint:bodyclose // Post has closed it
+	if failure == nil {
+		failure = judge(resp)
 	}
-	return conn.Close()
-}
-
-func (t *transport) Send(ctx context.Context, request []byte) ([]byte, *otlpclient.Failure) {
-	conn, err := t.connect()
+	if failure != nil {
+		if failure.Kind == otlpclient.Unanswered || failure.Kind == otlpclient.Unreachable {
+			_ = t.Close() // a connection of HTTP/2 outlives its failed call, even if it is dead
+		}
+		return nil, failure
+	}
+	answer, err := unframe(body)
 	if err != nil {
-		return nil, &otlpclient.Failure{Kind: otlpclient.Permanent, Summary: "bad gRPC target", Detail: err.Error()}
+		return nil, &otlpclient.Failure{Kind: otlpclient.Permanent, Summary: "the backend's answer is not a gRPC message", Detail: err.Error()}
 	}
-	var answer []byte
-	var server peer.Peer
-	ctx = metadata.NewOutgoingContext(ctx, t.headers)
-	if err = conn.Invoke(ctx, method, &request, &answer, grpc.ForceCodec(rawCodec{}), grpc.Peer(&server)); err == nil {
-		return answer, nil
-	}
-	failure := judge(status.Convert(err))
-	if failure.Kind == otlpclient.Busy && server.Addr == nil {
-		// The connection would now fail each call unheard until its own backoff
-		// ends, up to two minutes on. The next attempt must be a real one.
-		_ = t.Close()
-		failure.Kind, failure.Summary = otlpclient.Unreachable, "no answer from the backend"
-	}
-	return nil, failure
+	return answer, nil
 }
 
-func judge(s *status.Status) *otlpclient.Failure {
-	f := &otlpclient.Failure{Summary: "the call ended with " + s.Code().String(), Detail: s.Message()}
-	throttled := false
-	for _, detail := range s.Proto().GetDetails() {
-		if strings.HasSuffix(detail.GetTypeUrl(), "/google.rpc.RetryInfo") {
-			throttled, f.After = true, otlpenc.ParseRetryInfo(detail.GetValue())
-		}
+// unframe returns the one message of a body: after a flag for compression, and its length.
+func unframe(body []byte) ([]byte, error) {
+	const prefix = 5
+	if len(body) < prefix || int64(binary.BigEndian.Uint32(body[1:])) != int64(len(body)-prefix) {
+		return nil, errors.New("its length is wrong")
 	}
-	switch s.Code() {
-	case codes.Canceled, codes.DeadlineExceeded, codes.Aborted, codes.OutOfRange, codes.Unavailable, codes.DataLoss:
-		f.Kind = otlpclient.Busy
-	case codes.ResourceExhausted:
-		if f.Kind = otlpclient.TooLarge; throttled {
-			f.Kind = otlpclient.Busy
-		}
+	if body[0] == 0 {
+		return body[prefix:], nil
 	}
-	return f
-}
-
-// rawCodec passes messages that are encoded already, as *[]byte.
-type rawCodec struct{}
-
-func (rawCodec) Name() string                  { return "proto" }
-func (rawCodec) Marshal(v any) ([]byte, error) { return *v.(*[]byte), nil }
-
-func (rawCodec) Unmarshal(data []byte, v any) error {
-	*v.(*[]byte) = bytes.Clone(data)
-	return nil
+	zr, err := gzip.NewReader(bytes.NewReader(body[prefix:]))
+	if err != nil {
+		return nil, err
+	}
+	return io.ReadAll(io.LimitReader(zr, otlpclient.MaxAnswer))
 }

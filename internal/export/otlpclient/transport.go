@@ -24,8 +24,9 @@ type Kind int
 // The kinds of failure.
 const (
 	Permanent   Kind = iota // give up
-	Busy                    // try again later
-	Unreachable             // the same, but nothing answers at all
+	Refused                 // try again later
+	Unanswered              // the same, but the backend did not say so
+	Unreachable             // the same, and no connection could be made
 	TooLarge                // send less at once
 )
 
@@ -38,13 +39,6 @@ type Failure struct {
 
 	cause error // of the attempt's context
 }
-
-// newGRPC is nil unless the program imports the gRPC transport. It is written
-// only while packages are initialized.
-var newGRPC func(otlpenv.Settings) Transport
-
-// LinkGRPC makes the gRPC protocol available. Only an init function may call it.
-func LinkGRPC(f func(otlpenv.Settings) Transport) { newGRPC = f }
 
 // UserAgent is how requests name their sender.
 func UserAgent() string {

@@ -16,14 +16,14 @@ import (
 // so none is repeated, and the empty one is number 0.
 type table struct {
 	field   protowire.Number
-	copies  int // of each entry but the first; see Options.RepeatFunctions
+	twin    func(entry []byte) []byte // if not nil, makes what precedes each entry but the first
 	entries *intern.Table
 	scratch message // for the entry being built
 }
 
 // newTable makes room for so many entries of about that size.
 func newTable(field protowire.Number, entries, size int) *table {
-	t := &table{field: field, copies: 1, entries: intern.New(entries, size)}
+	t := &table{field: field, entries: intern.New(entries, size)}
 	t.entries.Add(nil)
 	return t
 }
@@ -33,13 +33,18 @@ func (t *table) entry() message { return t.scratch[:0] }
 
 func (t *table) add(entry message) uint64 {
 	t.scratch = entry
-	return uint64(t.entries.Add(entry) * t.copies)
+	n := uint64(t.entries.Add(entry))
+	if t.twin != nil {
+		return 2 * n
+	}
+	return n
 }
 
 // each yields the entries as they are sent.
 func (t *table) each(yield func([]byte) bool) {
-	for i := range (t.entries.Len()-1)*t.copies + 1 {
-		if !yield(t.entries.At((i + t.copies - 1) / t.copies)) {
+	for i := range t.entries.Len() {
+		entry := t.entries.At(i)
+		if i > 0 && t.twin != nil && !yield(t.twin(entry)) || !yield(entry) {
 			return
 		}
 	}
@@ -57,15 +62,13 @@ type dictionary struct {
 }
 
 // newDictionary makes room for what profiles of that size usually need.
-func newDictionary(o Options, locations, samples int) *dictionary {
+func newDictionary(locations, samples int) *dictionary {
 	d := &dictionary{
 		mappings: newTable(1, 0, 0), locations: newTable(2, locations, 24), functions: newTable(3, locations/2, 12),
 		links: newTable(4, 0, 0), strings: newTable(5, locations*3/4, 32), attributes: newTable(6, 0, 0),
 		stacks: newTable(7, samples, 32), known: map[model.Tag]uint64{},
 	}
-	if o.RepeatFunctions {
-		d.functions.copies = 2
-	}
+	d.functions.twin = d.twinFunction
 	return d
 }
 
@@ -150,6 +153,18 @@ func (d *dictionary) function(line model.Line) uint64 {
 	}
 	return d.functions.add(d.functions.entry().
 		varint(1, name).varint(2, systemName).varint(3, d.text(line.File)).varint(4, uint64(max(line.StartLine, 0))))
+}
+
+// twinFunction returns the Function that goes before another. Parca reads the entry before the one
+// that a line refers to, so the twin has the same name, file and line. The protocol wants no entry
+// twice, so the twin has a system name only if the other has none.
+func (d *dictionary) twinFunction(function []byte) []byte {
+	f, _ := parse(function)
+	var systemName uint64
+	if f[2].number == 0 {
+		systemName = f[1].number
+	}
+	return message(d.small[:0]).varint(1, f[1].number).varint(2, systemName).varint(3, f[3].number).varint(4, f[4].number)
 }
 
 func frameType(t model.FrameType) string {

@@ -16,8 +16,10 @@ func TestNothingToSay(t *testing.T) {
 	idle := batchtest.CPU()
 	idle.Samples = []model.Sample{{Stack: []int32{5}, Value: batchtest.Period / 3}}
 	for _, b := range []*model.Batch{{}, batchtest.Model(&model.Profile{Event: "cpu"}), batchtest.Model(idle)} {
-		if got := NewRequest(b, Options{}).Encode(); got != nil {
-			t.Errorf("a batch without samples gave %d bytes", len(got))
+		for _, r := range NewRequests(b, Options{}, 1<<20) {
+			if got, _ := r.Encode(); got != nil {
+				t.Errorf("a batch without samples gave %d bytes", len(got))
+			}
 		}
 	}
 }
@@ -32,18 +34,21 @@ func TestSplitKeepsEachSampleOnce(t *testing.T) {
 			descend(second)
 			return
 		}
-		if len(r.parts) != 1 || len(r.parts[0].samples) != 1 || seen[&r.parts[0].samples[0]] {
-			t.Fatalf("a last piece is %+v", r.parts)
+		if len(r.samples) != 1 || seen[&r.samples[0]] {
+			t.Fatalf("a last piece is %+v", r.samples)
 		}
-		seen[&r.parts[0].samples[0]] = true
+		seen[&r.samples[0]] = true
 	}
-	if descend(NewRequest(batch, Options{})); len(seen) != 4+37+4 {
+	for _, r := range NewRequests(batch, Options{}, 2000) {
+		descend(r)
+	}
+	if len(seen) != 4+37+4 {
 		t.Errorf("%d samples are left", len(seen))
 	}
 }
 
 func TestLinkedIDsAreSentOnceAsBytes(t *testing.T) {
-	request := NewRequest(batchtest.Model(batchtest.CPU(), batchtest.Event("wall", "wall", "nanoseconds")), Options{}).Encode()
+	request, _ := NewRequests(batchtest.Model(batchtest.CPU()), Options{}, 1<<20)[0].Encode()
 	if bytes.Contains(request, []byte(batchtest.SpanID)) || bytes.Count(request, []byte("\xa1\xa2\xa3\xa4\xa5\xa6\xa7\xa8")) != 1 {
 		t.Errorf("the request is %q", request)
 	}
@@ -60,7 +65,8 @@ func TestAnswers(t *testing.T) {
 	if got := ParseStatus(message{}.varint(1, 3).text(2, "bad")); got != "bad" {
 		t.Errorf("ParseStatus = %q", got)
 	}
-	if got := ParseRetryInfo(message{}.bytes(1, message{}.varint(1, 2).varint(2, 5e8))); got != 2500*time.Millisecond {
+	info := message{}.text(1, "type/google.rpc.RetryInfo").bytes(2, message{}.bytes(1, message{}.varint(1, 2).varint(2, 5e8)))
+	if got, _ := ParseRetryInfo(message{}.varint(1, 8).bytes(3, info).bytes(3, message{}.text(1, "type/Other"))); got != 2500*time.Millisecond {
 		t.Errorf("ParseRetryInfo = %v", got)
 	}
 }
@@ -74,7 +80,8 @@ func FuzzAnswers(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, answer []byte) {
 		n, warning, _ := ParseResponse(answer)
-		if int64(n) < 0 || len(warning) > len(answer) || len(ParseStatus(answer)) > len(answer) || ParseRetryInfo(answer) < 0 {
+		delay, _ := ParseRetryInfo(answer)
+		if int64(n) < 0 || len(warning) > len(answer) || len(ParseStatus(answer)) > len(answer) || retryDelay(answer) < 0 || delay < 0 {
 			t.Errorf("%q gave nonsense", answer)
 		}
 	})

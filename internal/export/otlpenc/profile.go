@@ -3,7 +3,9 @@ package otlpenc
 import (
 	"cmp"
 	"encoding/binary"
+	"fmt"
 	"math/rand/v2"
+	"path"
 	"slices"
 	"strings"
 
@@ -27,9 +29,11 @@ type profileWriter struct {
 	dict    *dictionary
 	profile *model.Profile
 	threads bool
-	timed   bool  // timestamps, not values
-	unit    int64 // what a value of 1, or a timestamp, stands for
-	carry   int64 // what rounding to units has left over so far
+	omitted string // the key of a tag
+	weight  int    // of the samples written
+	timed   bool   // timestamps, not values
+	unit    int64  // what a value of 1, or a timestamp, stands for
+	carry   int64  // what rounding to units has left over so far
 
 	// The dictionary's numbers for the profile's, or 0 until they are needed.
 	locations, mappings []uint64
@@ -42,35 +46,60 @@ type profileWriter struct {
 	sample                    message
 }
 
-// encodeProfile returns a Profile, or nil if it would have no samples.
-func encodeProfile(d *dictionary, part part, o Options) message {
-	p := part.profile
+// encodeProfile returns a Profile, or nil if it would have no samples, and the weight of those.
+func encodeProfile(d *dictionary, r Request, attributes []attribute.KeyValue) (m message, weight int) {
+	p := r.profile
 	w := &profileWriter{
-		dict: d, profile: p, threads: !o.NoThreads, unit: 1, threadIDs: map[int32]uint64{},
+		dict: d, profile: p, threads: r.options.Threads, unit: 1, threadIDs: map[int32]uint64{},
 		locations: make([]uint64, len(p.Locations)), mappings: make([]uint64, len(p.Mappings)),
-		out: make(message, 0, usualSampleBytes*len(part.samples)),
+		out: make(message, 0, usualSampleBytes*len(r.samples)),
 	}
-	// Backends tell profiles apart by the period's type, so it names the event.
-	sampleType := model.ValueType{Name: identifier(p.ValueType.Name), Unit: p.ValueType.Unit}
-	periodType := model.ValueType{Name: identifier(p.Event), Unit: p.ValueType.Unit}
-	if periodType == (model.ValueType{Name: "cpu", Unit: "nanoseconds"}) && p.Period > 0 {
-		sampleType = model.ValueType{Name: "samples", Unit: "count"}
+	sampleType, periodType := types(p)
+	if sampleType.Name == "samples" {
 		w.unit, w.timed = p.Period, allTimed(p)
 	}
-	for i := range part.samples {
-		w.addSample(&part.samples[i])
+	// A request's ID is a comment, since both backends would start a series for an attribute.
+	comments := p.Comments
+	if id, ok := lookup(r.samples[0].Tags, model.RequestIDKey); ok && strings.HasPrefix(p.Event, "slow") {
+		w.omitted, comments = model.RequestIDKey, append(slices.Clip(comments), model.RequestIDKey+"="+id)
+	}
+	for i := range r.samples {
+		w.addSample(&r.samples[i])
 	}
 	if len(w.out) == 0 {
-		return nil
+		return nil, 0
+	}
+	start, duration := p.Start, max(p.Duration, 0)
+	if p.IsLevel() { // Parca would divide it by a duration
+		start, duration = start.Add(duration), 0
 	}
 	id := binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(nil, rand.Uint64()), rand.Uint64()|1)
-	m := w.out.bytes(1, d.valueType(sampleType)).
-		fixed64(3, uint64(p.Start.UnixNano())).varint(4, uint64(max(p.Duration, 0))).
+	m = w.out.bytes(1, d.valueType(sampleType)).
+		fixed64(3, uint64(start.UnixNano())).varint(4, uint64(duration)).
 		bytes(5, d.valueType(periodType)).varint(6, uint64(max(p.Period, 1))).bytes(7, id)
-	if len(p.Comments) > 0 {
-		m = m.packed(11, protowire.AppendVarint(nil, d.attribute(attribute.StringSlice("pprof.profile.comment", p.Comments))))
+	if len(comments) > 0 {
+		attributes = append(slices.Clip(attributes), attribute.StringSlice("pprof.profile.comment", comments))
 	}
-	return m
+	var indexes []byte
+	for _, kv := range attributes {
+		indexes = protowire.AppendVarint(indexes, d.attribute(kv))
+	}
+	return m.packed(11, indexes), w.weight
+}
+
+// types returns the sample type and the period type of p. Backends tell profiles apart by the
+// latter, and Pyroscope takes the profile's name from it. So it names the event, but for the
+// two that Grafana knows as "memory".
+func types(p *model.Profile) (sample, period model.ValueType) {
+	sample = model.ValueType{Name: identifier(p.ValueType.Name), Unit: p.ValueType.Unit}
+	period = model.ValueType{Name: identifier(p.Event), Unit: p.ValueType.Unit}
+	switch {
+	case period == model.ValueType{Name: "cpu", Unit: "nanoseconds"} && p.Period > 0:
+		sample = model.ValueType{Name: "samples", Unit: "count"}
+	case p.Event == "heap" || p.Event == "allocs":
+		period.Name = "memory"
+	}
+	return sample, period
 }
 
 // identifier makes name fit for the backends' queries, which are PromQL
@@ -129,7 +158,7 @@ func (w *profileWriter) addSample(s *model.Sample) {
 			link := w.dict.link(s.Tags)
 			w.sample = w.sample[:0].varint(1, stack).packed(2, w.describe(s.Tags, link != 0, tid)).
 				varint(3, link).packed(field, w.series)
-			w.out = w.out.bytes(2, w.sample)
+			w.out, w.weight = w.out.bytes(2, w.sample), w.weight+weigh(s)
 		}
 		hits = hits[n:]
 	}
@@ -181,11 +210,24 @@ func (w *profileWriter) addStack(stack []int32) uint64 {
 	for _, i := range stack {
 		if w.locations[i] == 0 {
 			l := w.profile.Locations[i]
+			if len(l.Lines) == 0 {
+				l.Lines = []model.Line{{Function: w.placeName(l)}}
+			}
 			w.locations[i] = w.dict.location(l, w.mapping(l.Mapping))
 		}
 		w.stack = protowire.AppendVarint(w.stack, w.locations[i])
 	}
 	return w.dict.stacks.add(w.dict.stacks.entry().packed(1, w.stack))
+}
+
+// placeName names a location by where it is. Pyroscope would drop one without a function, and
+// give its time to the caller.
+func (w *profileWriter) placeName(l model.Location) string {
+	if l.Mapping == model.NoMapping {
+		return fmt.Sprintf("%#x", l.Addr)
+	}
+	m := w.profile.Mappings[l.Mapping]
+	return fmt.Sprintf("%s+%#x", path.Base(m.File), l.Addr-m.Start+m.Offset)
 }
 
 func (w *profileWriter) mapping(i int32) uint64 {
@@ -204,7 +246,7 @@ func (w *profileWriter) mapping(i int32) uint64 {
 func (w *profileWriter) describe(tags []model.Tag, linked bool, tid int32) []byte {
 	list := w.attributes[:0]
 	for _, t := range tags {
-		if !linked || t.Key != model.TraceIDKey && t.Key != model.SpanIDKey {
+		if isLink := linked && (t.Key == model.TraceIDKey || t.Key == model.SpanIDKey); !isLink && (t.Key != w.omitted || t.Key == "") {
 			list = w.dict.appendTag(list, attribute.Key(t.Key), t.Value)
 		}
 	}

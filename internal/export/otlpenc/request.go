@@ -10,7 +10,6 @@ package otlpenc
 import (
 	"runtime/debug"
 
-	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/sdk/resource"
 	semconv "go.opentelemetry.io/otel/semconv/v1.37.0"
 
@@ -24,96 +23,71 @@ const ScopeName = "selfperf"
 type Options struct {
 	// Version is that of the scope. Reading it with [Version] is too slow for each request.
 	Version string
-	// NoThreads leaves out thread.id and thread.name.
-	NoThreads bool
-	// RepeatFunctions lists each function twice, and refers to the second, for
-	// a backend that reads the entry before the one referred to.
-	RepeatFunctions bool
+	// Threads adds thread.id and thread.name.
+	Threads bool
 }
 
-// Request is a batch, or a part of one.
+// Request is a run of one profile's samples. A request of several profiles could not be
+// retried: Pyroscope keeps some of them when it refuses another.
 type Request struct {
 	options  Options
 	resource *resource.Resource
-	parts    []part
+	profile  *model.Profile
+	samples  []model.Sample
 }
 
-// part is a run of a profile's samples.
-type part struct {
-	profile *model.Profile
-	samples []model.Sample
-}
-
-// NewRequest returns the request for all of b.
-func NewRequest(b *model.Batch, o Options) Request {
-	r := Request{options: o, resource: b.Resource}
+// NewRequests returns the requests for all of b, each of about the given weight or less.
+// Profiles without samples are left out: Parca refuses a request for one.
+func NewRequests(b *model.Batch, o Options, limit int) []Request {
+	var all []Request
 	for _, p := range b.Profiles {
-		if len(p.Samples) > 0 {
-			r.parts = append(r.parts, part{p, p.Samples})
+		first, weight := 0, 0
+		for i := range p.Samples {
+			// Half is left for the dictionary.
+			if weight += weigh(&p.Samples[i]); weight >= limit/2 || i == len(p.Samples)-1 {
+				all = append(all, Request{o, b.Resource, p, p.Samples[first : i+1]})
+				first, weight = i+1, 0
+			}
 		}
 	}
-	return r
+	return all
 }
+
+// weigh bounds the size of a sample in pprof's format, where samples share no stacks or tags.
+// The least weight also keeps the default request under Pyroscope's 16,000 samples.
+func weigh(s *model.Sample) int { return 40 + 2*len(s.Stack) + 10*len(s.Tags) }
 
 // Split divides the samples evenly, and reports false if there is only one.
 func (r Request) Split() (first, second Request, ok bool) {
-	total := 0
-	for _, p := range r.parts {
-		total += len(p.samples)
-	}
 	first, second = r, r
-	first.parts, second.parts = nil, nil
-	room := total / 2
-	for _, p := range r.parts {
-		n := min(room, len(p.samples))
-		room -= n
-		if n > 0 {
-			first.parts = append(first.parts, part{p.profile, p.samples[:n]})
-		}
-		if n < len(p.samples) {
-			second.parts = append(second.parts, part{p.profile, p.samples[n:]})
-		}
-	}
-	return first, second, total > 1
+	first.samples, second.samples = r.samples[:len(r.samples)/2], r.samples[len(r.samples)/2:]
+	return first, second, len(r.samples) > 1
 }
 
-// Encode returns an ExportProfilesServiceRequest, or nil if there is nothing to
-// say. Profiles without samples are left out: Parca refuses a request for one.
-func (r Request) Encode() []byte {
-	locations, samples := 0, 0
-	for _, p := range r.parts {
-		locations, samples = max(locations, len(p.profile.Locations)), samples+len(p.samples)
-	}
-	d := newDictionary(r.options, locations, samples)
-	var profiles message
-	for _, p := range r.parts {
-		if encoded := encodeProfile(d, p, r.options); encoded != nil {
-			profiles = profiles.bytes(2, encoded)
-		}
-	}
-	if profiles == nil {
-		return nil
+// Encode returns an ExportProfilesServiceRequest, or nil if there is nothing to say. Its weight
+// is no less than its size, nor than what a backend that converts it to pprof makes of it.
+func (r Request) Encode() (request []byte, weight int) {
+	d := newDictionary(len(r.profile.Locations), len(r.samples))
+	described, moved := fitLabels(r.resource, r.profile, r.options)
+	profile, weight := encodeProfile(d, r, moved)
+	if profile == nil {
+		return nil, 0
 	}
 	scope := message{}.text(1, ScopeName)
 	if r.options.Version != "" {
 		scope = scope.text(2, r.options.Version)
 	}
-	scopeProfiles := append(message{}.bytes(1, scope), profiles...).text(3, semconv.SchemaURL)
-	resourceProfiles := message{}.bytes(1, encodeResource(r.resource)).bytes(2, scopeProfiles)
+	scopeProfiles := message{}.bytes(1, scope).bytes(2, profile).text(3, semconv.SchemaURL)
+	var attributes message
+	for _, kv := range described {
+		attributes = attributes.bytes(1, keyValue(kv))
+	}
+	resourceProfiles := message{}.bytes(1, attributes).bytes(2, scopeProfiles)
 	if url := r.resource.SchemaURL(); url != "" {
 		resourceProfiles = resourceProfiles.text(3, url)
 	}
-	return d.appendTo(message{}.bytes(1, resourceProfiles), 2)
-}
-
-func encodeResource(r *resource.Resource) message {
-	var m message
-	for _, kv := range r.Attributes() {
-		if kv.Value.Type() != attribute.INVALID {
-			m = m.bytes(1, keyValue(kv))
-		}
-	}
-	return m
+	request = d.appendTo(message{}.bytes(1, resourceProfiles), 2)
+	return request, len(request) + max(0, weight-len(profile))
 }
 
 // Version returns the version of this module in the program, if it is known.

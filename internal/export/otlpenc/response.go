@@ -1,6 +1,7 @@
 package otlpenc
 
 import (
+	"bytes"
 	"errors"
 	"math"
 	"time"
@@ -25,16 +26,32 @@ func ParseStatus(b []byte) string {
 	return string(status[2].bytes)
 }
 
-// ParseRetryInfo returns the delay in a google.rpc.RetryInfo, or 0 if b is not one.
-func ParseRetryInfo(b []byte) time.Duration {
-	info, _ := parse(b)
+// ParseRetryInfo returns the delay of the google.rpc.RetryInfo among the details of a
+// google.rpc.Status, if there is one.
+func ParseRetryInfo(status []byte) (delay time.Duration, ok bool) {
+	for len(status) > 0 {
+		_, _, n := protowire.ConsumeField(status)
+		if n < 0 {
+			break
+		}
+		field, _ := parse(status[:n])
+		if detail, _ := parse(field[3].bytes); bytes.HasSuffix(detail[1].bytes, []byte("/google.rpc.RetryInfo")) {
+			return retryDelay(detail[2].bytes), true
+		}
+		status = status[n:]
+	}
+	return 0, false
+}
+
+func retryDelay(retryInfo []byte) time.Duration {
+	info, _ := parse(retryInfo)
 	delay, _ := parse(info[1].bytes)
 	seconds := min(max(int64(delay[1].number), 0), math.MaxInt32)
 	return time.Duration(seconds)*time.Second + time.Duration(max(int32(delay[2].number), 0))
 }
 
-// fields holds fields 1 and 2 of a message, which are all that answers need.
-type fields [3]struct {
+// fields holds fields 1 to 4 of a message, which are all that we read.
+type fields [5]struct {
 	number uint64
 	bytes  []byte
 }

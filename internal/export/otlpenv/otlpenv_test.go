@@ -58,7 +58,7 @@ func TestErrorsNameTheCauseAndNoSecret(t *testing.T) {
 		want      string
 	}{
 		{"PROTOCOL=gprc", Options{}, `OTEL_EXPORTER_OTLP_PROTOCOL: unknown protocol "gprc"; the choices are http/protobuf and grpc`},
-		{"ENDPOINT=localhost:4318", Options{}, "OTEL_EXPORTER_OTLP_ENDPOINT: not an http or https URL"},
+		{"ENDPOINT=localhost:4318", Options{}, "OTEL_EXPORTER_OTLP_ENDPOINT: put http:// or https:// in front"},
 		{"PROFILES_ENDPOINT=http://u:secret@h:port", Options{}, "OTEL_EXPORTER_OTLP_PROFILES_ENDPOINT"},
 		{"PROTOCOL=grpc ENDPOINT=u:secret@h:1", Options{}, "not a gRPC target"},
 		{"CERTIFICATE=missing.pem", Options{}, "OTEL_EXPORTER_OTLP_CERTIFICATE: open missing.pem"},
@@ -82,7 +82,7 @@ func TestErrorsNameTheCauseAndNoSecret(t *testing.T) {
 func TestBadValuesAreReported(t *testing.T) {
 	var warnings string
 	otel.SetErrorHandler(otel.ErrorHandlerFunc(func(err error) { warnings += err.Error() + "\n" }))
-	setenv(t, "HEADERS=a=1,Bearer secret,b=secret%0A", "TIMEOUT=10s", "COMPRESSION=zip", "PROTOCOL=http/json", "CLIENT_KEY=secret")
+	setenv(t, "HEADERS=a=1,Bearer secret,b=secret%0A", "TIMEOUT=soon", "COMPRESSION=zip", "PROTOCOL=http/json", "CLIENT_KEY=secret")
 	s, err := Resolve(Options{})
 	if err != nil || len(s.Headers) != 1 || s.Protocol != HTTP {
 		t.Errorf("got %+v, %v", s, err)

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"runtime/debug"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/sdk/resource"
@@ -41,9 +42,12 @@ func detect() []attribute.KeyValue {
 	} else if len(os.Args) > 0 {
 		name = filepath.Base(os.Args[0])
 	}
+	version, commit := build()
 	all := []attribute.KeyValue{semconv.ProcessPID(os.Getpid())}
 	for _, kv := range []attribute.KeyValue{
 		semconv.ServiceName("unknown_service:" + name),
+		semconv.ServiceVersion(version),
+		semconv.VCSRefHeadRevision(commit),
 		semconv.HostName(host),
 		semconv.ProcessExecutableName(name),
 		semconv.ProcessExecutablePath(path),
@@ -58,4 +62,21 @@ func detect() []attribute.KeyValue {
 		}
 	}
 	return all
+}
+
+// build returns the program's version and commit, as far as the linker has noted them.
+func build() (version, commit string) {
+	info, ok := debug.ReadBuildInfo()
+	if !ok {
+		return "", ""
+	}
+	for _, setting := range info.Settings {
+		if setting.Key == "vcs.revision" {
+			commit = setting.Value
+		}
+	}
+	if info.Main.Version == "(devel)" {
+		return "", commit
+	}
+	return info.Main.Version, commit
 }

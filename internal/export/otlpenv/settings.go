@@ -5,12 +5,15 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"net"
+	"net/http"
 	"net/url"
 	"strings"
 	"time"
 
+	"github.com/selfperf/selfperf/internal/export"
 	"github.com/selfperf/selfperf/internal/export/otlpenc"
-	"github.com/selfperf/selfperf/internal/export/queue"
+	"github.com/selfperf/selfperf/internal/platform/env"
 )
 
 // The protocols and compressions, as the variables spell them.
@@ -24,8 +27,9 @@ const (
 
 const (
 	signalPath = "v1development/profiles"
-	// maxRequest is what a gRPC receiver takes by default.
-	maxRequest = 4 << 20
+	// maxRequest is a quarter of the most that Pyroscope takes at once by default, from all of a
+	// tenant's services together.
+	maxRequest = 512 << 10
 )
 
 // Options is what a program chose in code. What is zero comes from the variables.
@@ -37,8 +41,33 @@ type Options struct {
 	Compression string
 	Timeout     time.Duration
 	TLS         *tls.Config
+	Client      *http.Client
 	MaxRequest  int // bytes before compression
 	Encoding    otlpenc.Options
+}
+
+// Option sets some of the [Options].
+type Option struct{ apply func(*Options) }
+
+// NewOption returns the option that calls f.
+func NewOption(f func(*Options)) Option { return Option{f} }
+
+// Apply returns what a list of options sets.
+func Apply(opts []Option) (o Options) {
+	for _, opt := range opts {
+		if opt.apply != nil {
+			opt.apply(&o)
+		}
+	}
+	return o
+}
+
+// ChosenProtocol returns the protocol of the options, or else of the environment.
+func (o Options) ChosenProtocol() (string, error) {
+	if o.Protocol != "" {
+		return o.Protocol, nil
+	}
+	return protocol()
 }
 
 // Settings is Options with nothing left open.
@@ -47,18 +76,20 @@ type Settings struct {
 	// URL is where HTTP posts to, and may hold credentials. It is nil for a
 	// gRPC target that is no http or https URL.
 	URL *url.URL
-	// Target is what gRPC dials. For HTTP it is the URL without its secrets.
+	// Target is the place as people know it, without its secrets.
 	Target string
-	Secure bool
+	// Network and Address are what gRPC dials.
+	Network, Address string
+	Secure           bool
 }
 
 // Resolve checks o, and completes it from the environment.
 func Resolve(o Options) (Settings, error) {
 	err := o.check()
-	if err == nil && o.Protocol == "" {
-		o.Protocol, err = protocol()
+	if err == nil {
+		o.Protocol, err = o.ChosenProtocol()
 	}
-	if err == nil && o.TLS == nil {
+	if err == nil && o.TLS == nil && o.Client == nil {
 		o.TLS, err = certificates()
 	}
 	if err != nil {
@@ -71,7 +102,7 @@ func Resolve(o Options) (Settings, error) {
 		o.Compression = compression()
 	}
 	if o.Timeout == 0 {
-		o.Timeout = cmp.Or(timeout(), queue.DefaultTimeout)
+		o.Timeout = cmp.Or(timeout(), export.DefaultTimeout)
 	}
 	o.MaxRequest = cmp.Or(o.MaxRequest, maxRequest)
 	o.Encoding.Version = otlpenc.Version()
@@ -94,6 +125,8 @@ func (o Options) check() error {
 		return fmt.Errorf("WithProtocol: unknown protocol %q; the choices are %s and %s", o.Protocol, HTTP, GRPC)
 	case o.Compression != "" && o.Compression != Gzip && o.Compression != NoCompression:
 		return fmt.Errorf("WithCompression: unknown compression %q; the choices are %s and %s", o.Compression, Gzip, NoCompression)
+	case o.TLS != nil && o.Client != nil:
+		return errors.New("WithTLSConfig has no effect on the client of WithHTTPClient; set its transport's instead")
 	case o.Timeout < 0:
 		return fmt.Errorf("WithTimeout: %v is negative", o.Timeout)
 	case o.MaxRequest < 0:
@@ -116,7 +149,7 @@ func (o Options) check() error {
 func (s *Settings) locate() error {
 	insecure := s.Endpoint == "" || strings.HasPrefix(s.Endpoint, "unix:") || strings.HasPrefix(s.Endpoint, "unix-abstract:")
 	if v := first("INSECURE"); v.name != "" {
-		insecure = strings.EqualFold(v.value, "true")
+		insecure, _ = env.Bool(v.value)
 	}
 	s.Secure = !insecure || s.TLS != nil
 	if s.Endpoint == "" {
@@ -124,11 +157,13 @@ func (s *Settings) locate() error {
 	}
 	scheme, _, _ := strings.Cut(strings.ToLower(s.Endpoint), "://")
 	if s.Protocol == GRPC && scheme != "http" && scheme != "https" {
-		if strings.ContainsAny(s.Endpoint, "@ ") {
-			return errors.New("not a gRPC target such as http://localhost:4317")
+		return s.locateTarget()
+	}
+	if !strings.Contains(s.Endpoint, "://") {
+		if first("INSECURE").name == "" && s.TLS == nil {
+			return errors.New("put http:// or https:// in front: a host alone could be either")
 		}
-		s.Target = strings.TrimPrefix(s.Endpoint, "//")
-		return nil
+		s.Endpoint = s.scheme() + "://" + s.Endpoint
 	}
 	u, err := url.Parse(s.Endpoint)
 	if err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https" {
@@ -136,7 +171,7 @@ func (s *Settings) locate() error {
 	}
 	s.URL, s.Secure = u, u.Scheme == "https" || s.TLS != nil
 	if s.Protocol == GRPC {
-		s.Target = u.Host
+		s.Target, s.Network, s.Address = u.Host, "tcp", withPort(u.Host)
 		return nil
 	}
 	if s.Secure && u.Scheme == "http" {
@@ -150,13 +185,47 @@ func (s *Settings) locate() error {
 	return nil
 }
 
-func (s *Settings) defaultEndpoint() string {
-	scheme, port := "http", "4318"
+// locateTarget reads those of gRPC's targets that need no resolver but the system's.
+func (s *Settings) locateTarget() error {
+	s.Target = strings.TrimPrefix(s.Endpoint, "//")
+	scheme, rest, _ := strings.Cut(s.Target, ":")
+	switch scheme {
+	case "unix":
+		s.Network, s.Address = "unix", strings.TrimPrefix(rest, "//")
+		return nil
+	case "unix-abstract":
+		s.Network, s.Address = "unix", "@"+rest
+		return nil
+	case "dns", "passthrough":
+		rest = strings.TrimPrefix(rest, "///")
+	default:
+		rest = s.Target
+	}
+	if rest = strings.TrimSuffix(rest, "/"); rest == "" || strings.ContainsAny(rest, "@ /") {
+		return errors.New("write http://HOST:PORT, or https:// for TLS: this is not a gRPC target that we can dial, as those, dns:///HOST:PORT and unix:PATH are")
+	}
+	s.Network, s.Address = "tcp", withPort(rest)
+	return nil
+}
+
+// withPort adds gRPC's default port to a host that has none.
+func withPort(host string) string {
+	if _, _, err := net.SplitHostPort(host); err != nil {
+		return net.JoinHostPort(strings.Trim(host, "[]"), "443")
+	}
+	return host
+}
+
+func (s *Settings) scheme() string {
 	if s.Secure {
-		scheme = "https"
+		return "https"
 	}
+	return "http"
+}
+
+func (s *Settings) defaultEndpoint() string {
 	if s.Protocol == GRPC {
-		port = "4317"
+		return s.scheme() + "://localhost:4317"
 	}
-	return scheme + "://localhost:" + port
+	return s.scheme() + "://localhost:4318"
 }

@@ -18,6 +18,8 @@ import (
 	"time"
 
 	"go.opentelemetry.io/otel"
+
+	"github.com/selfperf/selfperf/internal/platform/env"
 )
 
 const (
@@ -26,7 +28,7 @@ const (
 )
 
 // Disabled reports whether OTEL_SDK_DISABLED turns telemetry off.
-func Disabled() bool { return strings.EqualFold(getenv("OTEL_SDK_DISABLED"), "true") }
+func Disabled() bool { return strings.EqualFold(env.Get("OTEL_SDK_DISABLED"), "true") }
 
 // Wanted reports whether the environment asks for the OTLP exporter.
 func Wanted() (bool, error) {
@@ -35,9 +37,9 @@ func Wanted() (bool, error) {
 		return false, nil
 	}
 	wanted := true
-	for choice := range strings.SplitSeq(getenv(name), ",") {
-		switch strings.ToLower(strings.TrimSpace(choice)) {
-		case "", "otlp":
+	for _, choice := range env.List(env.Get(name)) {
+		switch strings.ToLower(choice) {
+		case "otlp":
 		case "none":
 			wanted = false
 		default:
@@ -47,8 +49,6 @@ func Wanted() (bool, error) {
 	return wanted, nil
 }
 
-func getenv(name string) string { return strings.TrimSpace(os.Getenv(name)) }
-
 // variable is one that is set.
 type variable struct{ name, value string }
 
@@ -56,7 +56,7 @@ type variable struct{ name, value string }
 func lookup(setting string) []variable {
 	var set []variable
 	for _, name := range []string{perSignal + setting, general + setting} {
-		if value := getenv(name); value != "" {
+		if value := env.Get(name); value != "" {
 			set = append(set, variable{name, value})
 		}
 	}
@@ -74,7 +74,7 @@ func (v variable) warn(format string, args ...any) {
 
 func protocol() (string, error) {
 	switch v := first("PROTOCOL"); strings.ToLower(v.value) {
-	case "", HTTP:
+	case "", HTTP, "http":
 		return HTTP, nil
 	case GRPC:
 		return GRPC, nil
@@ -103,6 +103,9 @@ func timeout() time.Duration {
 		if err == nil && ms >= 0 && ms <= math.MaxInt64/int64(time.Millisecond) {
 			return time.Duration(ms) * time.Millisecond
 		}
+		if d, err := env.Duration(v.value); err == nil && d >= 0 {
+			return d
+		}
 		v.warn("ignoring %q, which is not a whole number of milliseconds", v.value)
 	}
 	return 0
@@ -115,6 +118,9 @@ func headers() map[string]string {
 	}
 	all := map[string]string{}
 	for i, entry := range strings.Split(v.value, ",") {
+		if strings.TrimSpace(entry) == "" {
+			continue
+		}
 		key, value, found := strings.Cut(entry, "=")
 		key = strings.TrimSpace(key)
 		value, err := url.PathUnescape(strings.TrimSpace(value))
@@ -146,7 +152,7 @@ func certificates() (*tls.Config, error) {
 		}
 	}
 	for _, prefix := range []string{perSignal, general} {
-		cert, key := getenv(prefix+"CLIENT_CERTIFICATE"), getenv(prefix+"CLIENT_KEY")
+		cert, key := env.Get(prefix+"CLIENT_CERTIFICATE"), env.Get(prefix+"CLIENT_KEY")
 		if cert != "" && key != "" {
 			pair, err := tls.LoadX509KeyPair(cert, key)
 			if err != nil {

@@ -11,11 +11,9 @@ import (
 	"time"
 
 	"github.com/selfperf/selfperf/exporter"
+	"github.com/selfperf/selfperf/internal/export"
 	"github.com/selfperf/selfperf/internal/model"
 )
-
-// DefaultTimeout bounds one export, and the flush at Close. It is OTLP's default.
-const DefaultTimeout = 10 * time.Second
 
 // Config is the settings of a [Delivery]. Its zero value is the defaults.
 type Config struct {
@@ -24,16 +22,8 @@ type Config struct {
 	// MaxQueueBytes bounds what waits for one exporter, in packed form. The
 	// default, 8 MiB and 2 MiB for each processor, holds five minutes at 99 Hz.
 	MaxQueueBytes int
-	// Timeout is for exporters whose [Traits] name none.
+	// Timeout is for exporters whose [export.Traits] name none.
 	Timeout time.Duration
-}
-
-// Traits is what this module's own exporters say of themselves, through a
-// method of that name.
-type Traits struct {
-	Name    string // without secrets
-	Timeout time.Duration
-	Local   bool // it writes files, and Close waits for it even if its context is done
 }
 
 // Stats is the record of one exporter. Each batch that was sent is in exactly
@@ -68,7 +58,7 @@ func New(cfg Config, exporters ...exporter.Exporter) *Delivery {
 		cfg.MaxQueueBytes = (8 + 2*runtime.GOMAXPROCS(0)) << 20
 	}
 	if cfg.Timeout <= 0 {
-		cfg.Timeout = DefaultTimeout
+		cfg.Timeout = export.DefaultTimeout
 	}
 	d := &Delivery{}
 	for _, e := range exporters {
@@ -82,10 +72,10 @@ func New(cfg Config, exporters ...exporter.Exporter) *Delivery {
 // Send queues b for every exporter, and waits for none. If one is behind, Send
 // packs b, which costs less than it did to build it.
 func (d *Delivery) Send(b *model.Batch) {
-	packed := sync.OnceValue(func() parcel { return pack(b) })
+	shared := sync.OnceValue(func() packed { return pack(b) })
 	for _, q := range d.queues {
 		if !q.offer(b) {
-			q.push(packed())
+			q.push(&job{made: time.Now(), packed: shared(), bytes: len(shared().data)})
 		}
 	}
 }
@@ -96,16 +86,21 @@ func (d *Delivery) Send(b *model.Batch) {
 // written past the end of ctx. A backend that cannot be connected to is tried
 // once. Later calls return the same result.
 func (d *Delivery) Close(ctx context.Context) error {
-	d.close.Do(func() {
-		errs := make([]error, len(d.queues))
-		var wg sync.WaitGroup
-		for i, q := range d.queues {
-			wg.Go(func() { errs[i] = q.close(ctx) })
-		}
-		wg.Wait()
-		d.err = errors.Join(errs...)
-	})
+	d.close.Do(func() { d.err = d.each(ctx, (*queue).close) })
 	return d.err
+}
+
+// Flush waits as Close does, but what could not be exported stays in the queues.
+func (d *Delivery) Flush(ctx context.Context) error { return d.each(ctx, (*queue).flush) }
+
+func (d *Delivery) each(ctx context.Context, f func(*queue, context.Context) error) error {
+	errs := make([]error, len(d.queues))
+	var wg sync.WaitGroup
+	for i, q := range d.queues {
+		wg.Go(func() { errs[i] = f(q, ctx) })
+	}
+	wg.Wait()
+	return errors.Join(errs...)
 }
 
 // Stats returns the record of each exporter, in the order given to [New].

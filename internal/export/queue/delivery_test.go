@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/selfperf/selfperf/exporter"
+	"github.com/selfperf/selfperf/internal/export"
 	"github.com/selfperf/selfperf/internal/model"
 	"github.com/selfperf/selfperf/internal/test/batchtest"
 )
@@ -25,29 +26,36 @@ import (
 type fake struct {
 	export   func(context.Context) error
 	shutdown func() error
-	traits   Traits
+	refuses  func(batch int64) bool
+	traits   export.Traits
 
 	mu        sync.Mutex
 	taken     []int64
 	shutdowns int
 }
 
-func (f *fake) Traits() Traits { return f.traits }
+func (f *fake) Traits() export.Traits {
+	traits := f.traits
+	traits.Name = "fake"
+	return traits
+}
 
 func (f *fake) Export(ctx context.Context, b *exporter.Batch) error {
-	if f.export != nil {
-		if err := f.export(ctx); err != nil {
-			if t, ok := errors.AsType[*Transient](err); ok {
-				t.Resume = func(ctx context.Context) error { return f.Export(ctx, b) }
-			}
-			return err
+	return export.Retry(ctx, export.Key{Exporter: f, Batch: b}, func(ctx context.Context) error {
+		start, _ := b.Window()
+		if f.refuses != nil && f.refuses(start.Unix()) {
+			return &export.Transient{Err: errors.New("too much"), RefusedBytes: 1}
 		}
-	}
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	start, _ := b.Window()
-	f.taken = append(f.taken, start.Unix())
-	return nil
+		if f.export != nil {
+			if err := f.export(ctx); err != nil {
+				return err
+			}
+		}
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		f.taken = append(f.taken, start.Unix())
+		return nil
+	})
 }
 
 func (f *fake) Shutdown(context.Context) error {
@@ -74,7 +82,7 @@ func downFor(d time.Duration) func(context.Context) error {
 	back := time.Now().Add(d)
 	return func(context.Context) error {
 		if time.Now().Before(back) {
-			return &Transient{Err: errors.New("refused"), Unreachable: true}
+			return &export.Transient{Err: errors.New("refused"), Unreachable: true}
 		}
 		return nil
 	}
@@ -109,7 +117,7 @@ func TestFiveMinuteOutageLosesNothing(t *testing.T) {
 		if err := d.Close(t.Context()); err != nil {
 			t.Error(err)
 		}
-		if s := d.Stats()[0]; s != (Stats{Name: "*queue.fake", Exported: 35, Retries: s.Retries}) {
+		if s := d.Stats()[0]; s != (Stats{Name: "fake", Exported: 35, Retries: s.Retries}) {
 			t.Errorf("after the outage: %+v", s)
 		}
 		if lines := strings.Split(strings.TrimSpace(log.String()), "\n"); len(lines) != 2 || !strings.Contains(lines[0], "refused") {
@@ -153,7 +161,7 @@ func TestHungExporterDelaysNothing(t *testing.T) {
 		}
 		start = time.Now()
 		err := d.Close(context.Background())
-		if !errors.Is(err, context.DeadlineExceeded) || time.Since(start) != DefaultTimeout+grace {
+		if !errors.Is(err, context.DeadlineExceeded) || time.Since(start) != export.DefaultTimeout+grace {
 			t.Errorf("Close returned %v after %v", err, time.Since(start))
 		}
 		close(release)
@@ -165,14 +173,14 @@ func TestHungExporterDelaysNothing(t *testing.T) {
 }
 
 func TestClose(t *testing.T) {
-	fail := func(t Transient) func(context.Context) error {
+	fail := func(t export.Transient) func(context.Context) error {
 		return func(context.Context) error {
 			fresh := t
 			fresh.Err = errors.New("not now")
 			return &fresh
 		}
 	}
-	stall := func(ctx context.Context) error { <-ctx.Done(); return &Transient{Err: ctx.Err()} }
+	stall := func(ctx context.Context) error { <-ctx.Done(); return &export.Transient{Err: ctx.Err()} }
 	slow := func(context.Context) error { time.Sleep(time.Second); return nil }
 	for name, c := range map[string]struct {
 		exporter *fake
@@ -180,15 +188,15 @@ func TestClose(t *testing.T) {
 		within   time.Duration
 		exported uint64
 	}{
-		"refused":            {&fake{export: fail(Transient{Unreachable: true})}, 0, 0, 0},
-		"busy":               {&fake{export: fail(Transient{})}, 0, DefaultTimeout, 0},
-		"busy for long":      {&fake{export: fail(Transient{After: time.Minute})}, 0, 0, 0},
-		"stalls":             {&fake{export: stall}, 0, DefaultTimeout, 0},
+		"refused":            {&fake{export: fail(export.Transient{Unreachable: true})}, 0, 0, 0},
+		"busy":               {&fake{export: fail(export.Transient{})}, 0, export.DefaultTimeout, 0},
+		"busy for long":      {&fake{export: fail(export.Transient{After: time.Minute})}, 0, 0, 0},
+		"stalls":             {&fake{export: stall}, 0, export.DefaultTimeout, 0},
 		"stalls, deadline":   {&fake{export: stall}, time.Second, time.Second, 0},
-		"stalls, own limit":  {&fake{export: stall, traits: Traits{Timeout: 2 * time.Second}}, time.Hour, 2 * time.Second, 0},
+		"stalls, own limit":  {&fake{export: stall, traits: export.Traits{Timeout: 2 * time.Second}}, time.Hour, 2 * time.Second, 0},
 		"slow":               {&fake{export: slow}, 0, 2 * time.Second, 2},
 		"quick, time is up":  {&fake{}, -1, 0, 2},
-		"a file, time is up": {&fake{export: slow, traits: Traits{Local: true}}, -1, 2 * time.Second, 2},
+		"a file, time is up": {&fake{export: slow, traits: export.Traits{Local: true}}, -1, 2 * time.Second, 2},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -257,31 +265,6 @@ func TestFaultsAreContained(t *testing.T) {
 			})
 		})
 	}
-}
-
-func TestRetryOutsideAQueue(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		var times []time.Time
-		var send func(context.Context) error
-		send = func(context.Context) error {
-			times = append(times, time.Now())
-			return &Transient{Err: errors.New("busy"), After: 3 * time.Second, Resume: send}
-		}
-		if err := Retry(t.Context(), send); err == nil || time.Since(times[0]) > retryBudget || len(times) < 6 {
-			t.Fatalf("Retry returned %v after %d attempts in %v", err, len(times), time.Since(times[0]))
-		}
-		jitter := false
-		for i, seconds := range []time.Duration{3, 3, 3, 4, 8} {
-			pause, least := times[i+1].Sub(times[i]), seconds*time.Second
-			if pause < least || pause > least*3/2 {
-				t.Errorf("pause %d is %v, want %v or up to half more", i, pause, least)
-			}
-			jitter = jitter || pause != least
-		}
-		if !jitter {
-			t.Error("there is no jitter")
-		}
-	})
 }
 
 func TestIdleIntervalEndsNoOutage(t *testing.T) {

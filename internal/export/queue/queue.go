@@ -3,13 +3,13 @@ package queue
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"sync"
 	"time"
 
 	"github.com/selfperf/selfperf/exporter"
+	"github.com/selfperf/selfperf/internal/export"
 	"github.com/selfperf/selfperf/internal/model"
 )
 
@@ -26,47 +26,62 @@ const (
 
 // queue holds what waits for one exporter. Senders add at the back, and drop
 // from the front when it is full. One worker takes from the front, and retries
-// that batch until it is settled, the queue overflows, or Close gives up.
+// that batch until it is settled, the queue overflows, or Close gives up. A batch that
+// the backend keeps refusing goes to the back, so that it blocks no other.
 type queue struct {
 	exporter exporter.Exporter
-	traits   Traits
+	traits   export.Traits
 	maxBytes int
 	log      *slog.Logger
 
 	// life is the parent of all exports. Close ends it when its time is up.
 	life context.Context
 	kill context.CancelCauseFunc
-	// open ends when Close is called, which first sets flush to its context.
-	open  context.Context
-	shut  context.CancelFunc
-	flush context.Context
-	done  chan struct{} // closed when the worker has ended
+	// open ends when Close is called, which first sets closing to its context.
+	open    context.Context
+	shut    context.CancelFunc
+	closing context.Context
+	done    chan struct{} // closed when the worker has ended
 
-	mu        sync.Mutex
-	changed   sync.Cond // on mu: there is work, or the queue is closed
-	waiting   []parcel
-	busy      bool // the worker holds a batch
-	overflow  bool // batches newer than the worker's have been dropped
-	closed    bool
-	abandoned bool  // the counts are final
-	outage    bool  // a failure is logged, and no success has followed
-	dropping  bool  // the same, for a full queue
-	flushErr  error // what was lost of the last batch, or since Close was called
-	stats     Stats
+	mu       sync.Mutex
+	changed  sync.Cond // on mu
+	waiting  []*job
+	failures int // attempts in a row, so that backoff does not start anew with each batch
+	// calm ends, and is replaced, when a flush begins. unreachable is the one under which the last
+	// attempt that found no backend began.
+	calm, unreachable context.Context
+	hurry             context.CancelFunc
+	flushes           int  // under way
+	hopeless          bool // Close need not try the other batches
+	busy              bool // the worker holds a batch
+	overflow          bool // batches newer than the worker's have been dropped
+	closed            bool
+	abandoned         bool  // the counts are final
+	outage            bool  // a failure is logged, and no success has followed
+	dropping          bool  // the same, for a full queue
+	flushErr          error // what was lost of the last batch, or since a flush began
+	stats             Stats
 }
 
 func newQueue(cfg Config, e exporter.Exporter) *queue {
 	q := &queue{exporter: e, maxBytes: cfg.MaxQueueBytes, done: make(chan struct{})}
-	if own, ok := e.(interface{ Traits() Traits }); ok {
+	if own, ok := e.(interface{ Traits() export.Traits }); ok {
 		q.traits = own.Traits()
 	}
 	q.traits.Timeout = cmp.Or(q.traits.Timeout, cfg.Timeout)
 	q.stats.Name = cmp.Or(q.traits.Name, fmt.Sprintf("%T", e))
 	q.log = cfg.Logger.With("exporter", q.stats.Name)
 	q.changed.L = &q.mu
-	q.life, q.kill = context.WithCancelCause(context.WithValue(context.Background(), queued{}, true))
+	q.life, q.kill = context.WithCancelCause(context.Background())
 	q.open, q.shut = context.WithCancel(context.Background())
+	q.calm, q.hurry = context.WithCancel(q.open)
 	return q
+}
+
+func (q *queue) locked(f func()) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	f()
 }
 
 // offer takes b as it is, if it need not wait.
@@ -79,14 +94,14 @@ func (q *queue) offer(b *model.Batch) bool {
 	case q.busy || len(q.waiting) > 0:
 		return false
 	default:
-		q.waiting = append(q.waiting, parcel{batch: b, made: time.Now()})
-		q.changed.Signal()
+		q.waiting = append(q.waiting, &job{batch: b, made: time.Now()})
+		q.changed.Broadcast()
 	}
 	return true
 }
 
-// push adds p, and drops the oldest past the bound. The newest always stays.
-func (q *queue) push(p parcel) {
+// push adds j, and drops the oldest past the bound. The newest always stays.
+func (q *queue) push(j *job) {
 	q.mu.Lock()
 	if q.closed {
 		q.stats.Dropped++
@@ -94,48 +109,59 @@ func (q *queue) push(p parcel) {
 		return
 	}
 	wasDropping := q.dropping
-	q.waiting = append(q.waiting, p)
-	q.stats.QueuedBytes += len(p.data)
+	q.waiting = append(q.waiting, j)
+	q.stats.QueuedBytes += j.bytes
 	for len(q.waiting) > 1 && q.full() {
 		q.shift()
 		q.stats.Dropped++
 		q.overflow, q.dropping = true, true
 	}
 	began := q.dropping && !wasDropping
-	q.changed.Signal()
+	q.changed.Broadcast()
 	q.mu.Unlock()
 	if began {
 		q.log.Warn("selfperf: the export queue is full; the oldest profiles are being dropped")
 	}
 }
 
-// full reports whether the oldest parcel must go. The caller holds mu.
+// full reports whether the oldest job must go. The caller holds mu.
 func (q *queue) full() bool {
 	bytes := q.stats.QueuedBytes
 	return bytes > q.maxBytes || bytes > staleBytes && time.Since(q.waiting[0].made) > staleAge
 }
 
-// shift removes the oldest parcel. The caller holds mu.
-func (q *queue) shift() parcel {
-	p := q.waiting[0]
-	q.waiting[0] = parcel{}
+// shift removes the oldest job. The caller holds mu.
+func (q *queue) shift() *job {
+	j := q.waiting[0]
+	q.waiting[0] = nil
 	q.waiting = q.waiting[1:]
-	q.stats.QueuedBytes -= len(p.data)
-	return p
+	q.stats.QueuedBytes -= j.bytes
+	j.bytes = 0
+	return j
 }
 
-// next waits for a parcel, and reports false if none will come.
-func (q *queue) next() (parcel, bool) {
+// next waits for a job, and returns nil if none will come.
+func (q *queue) next() *job {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for len(q.waiting) == 0 {
 		if q.closed {
-			return parcel{}, false
+			return nil
 		}
 		q.changed.Wait()
 	}
 	q.busy, q.overflow = true, false
-	return q.shift(), true
+	return q.shift()
+}
+
+// requeue puts the worker's job at the back.
+func (q *queue) requeue(j *job) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if !q.abandoned {
+		q.waiting, q.busy = append(q.waiting, j), false
+		q.stats.QueuedBytes += j.bytes
+	}
 }
 
 func (q *queue) snapshot() Stats {
@@ -152,48 +178,4 @@ func (q *queue) queued() int {
 		return len(q.waiting) + 1
 	}
 	return len(q.waiting)
-}
-
-func (q *queue) close(ctx context.Context) error {
-	if q.traits.Local {
-		ctx = context.WithoutCancel(ctx)
-	}
-	ctx, cancel := context.WithTimeout(ctx, q.traits.Timeout)
-	defer cancel()
-	defer q.kill(nil)
-
-	q.mu.Lock()
-	q.closed, q.flush = true, ctx
-	q.changed.Signal()
-	q.mu.Unlock()
-	q.shut()
-
-	select {
-	case <-q.done:
-	case <-ctx.Done():
-		q.kill(ctx.Err())
-		select {
-		case <-q.done:
-		case <-time.After(grace):
-			q.abandon(fmt.Errorf("the exporter did not return: %w", ctx.Err()))
-		}
-	}
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if q.flushErr != nil {
-		return fmt.Errorf("%s: %w", q.stats.Name, q.flushErr)
-	}
-	return nil
-}
-
-// abandon drops all that is not settled, for the given cause.
-func (q *queue) abandon(cause error) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if n := q.queued(); n > 0 {
-		q.stats.Dropped += uint64(n)
-		cause = fmt.Errorf("dropped %d of the batches: %w", n, cause)
-	}
-	q.waiting, q.busy, q.abandoned, q.stats.QueuedBytes = nil, false, true, 0
-	q.stats.LastError, q.flushErr = cause, errors.Join(q.flushErr, cause)
 }

@@ -23,7 +23,8 @@ import (
 
 func encode(t *testing.T, b *model.Batch, o otlpenc.Options) *pb.ProfilesData {
 	t.Helper()
-	return conform(t, otlpenc.NewRequest(b, o).Encode())
+	request, _ := otlpenc.NewRequests(b, o, 1<<30)[0].Encode()
+	return conform(t, request)
 }
 
 // viaPprof returns the samples of b as they are in its pprof files.
@@ -74,10 +75,12 @@ dictionary {
 	mapping_table {}
 	mapping_table {memory_start: 16 memory_limit: 32 file_offset: 8 filename_strindex: 4 attribute_indices: [1, 2, 3]}
 	function_table {}
+	function_table {name_strindex: 5 filename_strindex: 7 start_line: 2}
 	function_table {name_strindex: 5 system_name_strindex: 6 filename_strindex: 7 start_line: 2}
+	function_table {name_strindex: 8 system_name_strindex: 8}
 	function_table {name_strindex: 8}
 	location_table {}
-	location_table {mapping_index: 1 address: 20 lines {function_index: 1 line: 3} lines {function_index: 2} attribute_indices: 4}
+	location_table {mapping_index: 1 address: 20 lines {function_index: 2 line: 3} lines {function_index: 4} attribute_indices: 4}
 	stack_table {}
 	stack_table {location_indices: [1, 1]}
 	link_table {}
@@ -117,7 +120,7 @@ func TestEveryFieldEqualsTheGeneratedTypes(t *testing.T) {
 				Hits: []model.Hit{{Offset: 99, Value: 10, TID: 7}, {Offset: 1, Value: 20, TID: 7}},
 			}},
 		}},
-	}, otlpenc.Options{})
+	}, otlpenc.Options{Threads: true})
 	want := &pb.ProfilesData{}
 	check(t, prototext.Unmarshal([]byte(everyField), want))
 	profilesOf(want)[0].ProfileId = profilesOf(got)[0].ProfileId
@@ -133,6 +136,9 @@ func everyKind() []*model.Profile {
 		batchtest.Event("syscalls:sys_enter_write", "syscalls:sys_enter_write", "count"),
 		batchtest.Event("mutex", "delay", "nanoseconds"),
 		batchtest.Event("block", "delay", "nanoseconds"),
+		batchtest.Event("heap", "inuse_space", "bytes"),
+		batchtest.Event("allocs", "alloc_space", "bytes"),
+		batchtest.Event("goroutine", "goroutine", "count"),
 	}
 }
 
@@ -145,9 +151,9 @@ func TestTimesAndThreads(t *testing.T) {
 		times   int
 		threads map[int64]int64 // periods
 	}{
-		"every hit":     {whole, otlpenc.Options{}, 10, map[int64]int64{7: 4, 8: 2, 0: 4}},
-		"no threads":    {whole, otlpenc.Options{NoThreads: true}, 10, map[int64]int64{0: 10}},
-		"a hit is lost": {partial, otlpenc.Options{}, 0, map[int64]int64{7: 3, 8: 2, 0: 5}},
+		"every hit":     {whole, otlpenc.Options{Threads: true}, 10, map[int64]int64{7: 4, 8: 2, 0: 4}},
+		"no threads":    {whole, otlpenc.Options{}, 10, map[int64]int64{0: 10}},
+		"a hit is lost": {partial, otlpenc.Options{Threads: true}, 0, map[int64]int64{7: 3, 8: 2, 0: 5}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			records := readOTLP(encode(t, batchtest.Model(c.profile), c.options))
@@ -174,7 +180,7 @@ func TestTagsThatLookLikeOurs(t *testing.T) {
 	p.Samples[0].Tags = []model.Tag{{Key: "span_id", Value: batchtest.SpanID}, {Key: "thread.id", Value: "x"}, {Key: "thread.name", Value: "x"}}
 	p.Samples[1].Tags = []model.Tag{{Key: "span_id", Value: "0000000000000000"}, {Key: "trace_id", Value: batchtest.TraceID}}
 	p.Samples[2].Tags = []model.Tag{{Key: "span_id", Value: "not hexadecimal!"}, {Key: "trace_id", Value: batchtest.TraceID}}
-	data := encode(t, batchtest.Model(p), otlpenc.Options{})
+	data := encode(t, batchtest.Model(p), otlpenc.Options{Threads: true})
 	if links := data.Dictionary.LinkTable; len(links) != 1 {
 		t.Errorf("links were made up: %v", links)
 	}
@@ -206,7 +212,7 @@ func TestRoundingKeepsTheTotal(t *testing.T) {
 // BenchmarkEncode sets writing a request from a profile against the least that
 // the generated types need for the same request: making its objects, and writing them.
 func BenchmarkEncode(b *testing.B) {
-	request := otlpenc.NewRequest(batchtest.Model(batchtest.Busy(1, 1000)), otlpenc.Options{})
+	request := otlpenc.NewRequests(batchtest.Model(batchtest.Busy(1, 1000)), otlpenc.Options{}, 1<<30)[0]
 	b.Run("selfperf", func(b *testing.B) {
 		b.ReportAllocs()
 		for b.Loop() {
@@ -215,7 +221,8 @@ func BenchmarkEncode(b *testing.B) {
 	})
 	b.Run("generated", func(b *testing.B) {
 		data := &pb.ProfilesData{}
-		check(b, proto.Unmarshal(request.Encode(), data))
+		encoded, _ := request.Encode()
+		check(b, proto.Unmarshal(encoded, data))
 		b.ReportAllocs()
 		for b.Loop() {
 			_, err := proto.Marshal(proto.Clone(data))

@@ -3,6 +3,7 @@ package collector
 import (
 	"fmt"
 	"maps"
+	"path"
 	"slices"
 	"strings"
 	"testing"
@@ -52,6 +53,9 @@ func readSample(d *pb.ProfilesDictionary, p *pb.Profile, s *pb.Sample) record {
 	r := record{
 		event: d.StringTable[p.PeriodType.TypeStrindex], start: int64(p.TimeUnixNano), duration: int64(p.DurationNano),
 		tags: map[string]string{}, value: int64(len(s.TimestampsUnixNano)), period: 1,
+	}
+	if r.event == "memory" {
+		r.event = map[string]string{"inuse_space": "heap", "alloc_space": "allocs"}[d.StringTable[p.SampleType.TypeStrindex]]
 	}
 	if len(s.Values) > 0 {
 		r.value = s.Values[0]
@@ -105,8 +109,13 @@ func readPprof(event string, p *profile.Profile) []record {
 			event: strings.NewReplacer("-", "_", ":", "_").Replace(event), start: p.TimeNanos, duration: p.DurationNanos,
 			tags: map[string]string{}, value: s.Value[len(s.Value)-1],
 		}
+		if event == "heap" || event == "goroutine" { // a level is sent as a moment
+			r.start, r.duration = r.start+r.duration, 0
+		}
 		for key, values := range s.Label {
-			r.tags[key] = values[0]
+			if key != "request_id" {
+				r.tags[key] = values[0]
+			}
 		}
 		for _, l := range s.Location {
 			m := l.Mapping
@@ -114,6 +123,9 @@ func readPprof(event string, p *profile.Profile) []record {
 				m = &profile.Mapping{}
 			}
 			r.stack += place(m.File, m.BuildID, l.Address-m.Start+m.Offset)
+			if len(l.Line) == 0 {
+				r.stack += call(fmt.Sprintf("%s+%#x", path.Base(m.File), l.Address-m.Start+m.Offset), "", 0)
+			}
 			for _, line := range l.Line {
 				r.stack += call(line.Function.Name, line.Function.Filename, line.Line)
 			}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -18,7 +17,6 @@ import (
 
 	"github.com/selfperf/selfperf/exporter"
 	"github.com/selfperf/selfperf/exporter/otlp"
-	_ "github.com/selfperf/selfperf/exporter/otlp/otlpgrpc"
 	"github.com/selfperf/selfperf/internal/test/batchtest"
 )
 
@@ -100,12 +98,12 @@ func TestSplitWhenTheCollectorSaysTooLarge(t *testing.T) {
 	for i, s := range large.Samples {
 		s.Tags[1].Value = fmt.Sprintf("%08000d", i) // 2.4 MB in all
 	}
-	batch := batchtest.Batch(append(everyKind()[1:], large)...)
+	batch := batchtest.Batch(large)
 	want := viaPprof(t, batch)
 	eachProtocol(t, func(t *testing.T, protocol string) {
 		limit := map[string]settings{"http": {"max_request_body_size": 1 << 20}, "grpc": {"max_recv_msg_size_mib": 1}}
 		collector := startCollector(t, protocol, limit[protocol])
-		check(t, export(t.Context(), t, batch, otlp.WithEndpoint("http://"+collector.address), otlp.WithTimeout(time.Minute)))
+		check(t, export(t.Context(), t, batch, otlp.WithEndpoint("http://"+collector.address), otlp.WithTimeout(time.Minute), otlp.WithMaxRequestSize(8<<20)))
 		if n := len(collector.received()); n < 3 {
 			t.Errorf("%d requests, so the limit was not reached", n)
 		}
@@ -149,15 +147,4 @@ func TestCollectorRefusals(t *testing.T) {
 		}
 		sameSamples(t, readOTLP(collector.received()...), viaPprof(t, batch))
 	})
-}
-
-func TestRepeatedFunctionsReadTheSameOneEarlier(t *testing.T) {
-	batch, checker := batchtest.Batch(batchtest.CPU()), startChecker(t)
-	check(t, export(t.Context(), t, batch, otlp.WithEndpoint("http://"+checker.address), otlp.WithRepeatedFunctions()))
-	request := checker.received()[0]
-	sameSamples(t, readOTLP(request), viaPprof(t, batch))
-	// This is how Parca looks functions up.
-	table := request.Dictionary.FunctionTable
-	request.Dictionary.FunctionTable = slices.Concat(table[:1], table)
-	sameSamples(t, readOTLP(request), viaPprof(t, batch))
 }

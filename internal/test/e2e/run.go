@@ -8,6 +8,7 @@ package e2e
 import (
 	"bytes"
 	"context"
+	"errors"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -38,7 +39,8 @@ type Result struct {
 	Log string
 }
 
-// Try starts a profiler that writes only files, and is stopped with the test.
+// Try starts a profiler that writes only files, and is stopped with the test. A setting that
+// cannot be followed is an error, even where Start goes on without it.
 func Try(tb testing.TB, opts ...profiler.Option) (*Run, error) {
 	tb.Helper()
 	tb.Setenv("OTEL_PROFILES_EXPORTER", "none")
@@ -48,6 +50,12 @@ func Try(tb testing.TB, opts ...profiler.Option) (*Run, error) {
 		profiler.WithOutput(r.dir), profiler.WithInterval(time.Hour), profiler.WithLogger(slog.New(slog.NewTextHandler(&r.log, nil))),
 	}, opts...)...)
 	tb.Cleanup(func() { _ = r.Stop(context.Background()) })
+	for _, gap := range r.Status().Missing {
+		if gap.Fault {
+			_ = r.Stop(context.Background())
+			return r, errors.New(gap.String())
+		}
+	}
 	r.began = clock.ProcessCPU()
 	return r, err
 }

@@ -12,7 +12,7 @@ import (
 )
 
 // fill sets all of v at random, so that a field which is added to the model and
-// not to the coder fails the test.
+// does not survive packing fails the test.
 func fill(t *testing.T, r *rand.Rand, v reflect.Value) {
 	switch {
 	case v.Type() == reflect.TypeFor[time.Time]():
@@ -48,7 +48,7 @@ func fill(t *testing.T, r *rand.Rand, v reflect.Value) {
 
 func TestPackingLosesNothing(t *testing.T) {
 	if n := reflect.TypeFor[model.Batch]().NumField(); n != 2 {
-		t.Fatalf("a batch has %d fields, and a parcel keeps two", n)
+		t.Fatalf("a batch has %d fields, and packing keeps two", n)
 	}
 	for seed := range uint64(50) {
 		want := batchtest.Model()

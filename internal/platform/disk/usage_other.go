@@ -1,0 +1,5 @@
+//go:build !linux && !darwin && !freebsd && !windows
+
+package disk
+
+func usageOf(string) usage { return usage{} }

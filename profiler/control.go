@@ -1,0 +1,55 @@
+package profiler
+
+import (
+	"context"
+	"strings"
+)
+
+// Flush cuts the profiles now, and waits until they and all earlier ones are exported, or ctx is
+// done. Profiling goes on. Call it before a function is frozen or a command calls [os.Exit].
+//
+// It returns an error if something was lost or still waits. It waits for no longer than the export
+// timeout, and tries a backend that refuses connections only once.
+func (p *Profiler) Flush(ctx context.Context) error {
+	return p.control(ctx, func(ctx context.Context) error {
+		if err := p.session.Flush(); err != nil {
+			return err
+		}
+		return p.delivery.Flush(ctx)
+	})
+}
+
+// Pause cuts the profiles, and then stops the continuous events, the flight recorder and the
+// capture of slow requests until [Profiler.Resume]. [Profiler.Profile] still works.
+func (p *Profiler) Pause() error {
+	return p.control(context.Background(), func(context.Context) error { return p.session.Pause() })
+}
+
+// Resume undoes [Profiler.Pause]. It does nothing to a profiler that is not paused.
+func (p *Profiler) Resume() error {
+	return p.control(context.Background(), func(context.Context) error { return p.session.Resume() })
+}
+
+// SetEvents cuts the profiles, and goes on with other continuous events, given as for
+// [WithEvents]. If one of them cannot run, it fails and the old ones go on. A paused
+// profiler stays paused.
+func (p *Profiler) SetEvents(events ...string) error {
+	list, err := parseEvents(strings.Join(events, ","))
+	if err != nil {
+		return call(context.Background(), func(context.Context) error { return err })
+	}
+	return p.control(context.Background(), func(context.Context) error { return p.session.SetEvents(list) })
+}
+
+// control calls f if the profiler runs. A disabled one has nothing to change.
+func (p *Profiler) control(ctx context.Context, f func(context.Context) error) error {
+	return call(ctx, func(ctx context.Context) error {
+		switch {
+		case p.disabled():
+			return nil
+		case !p.started():
+			return ErrNotRunning
+		}
+		return f(ctx)
+	})
+}

@@ -1,0 +1,63 @@
+package profiler
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/selfperf/selfperf/exporter"
+	"github.com/selfperf/selfperf/internal/event"
+	"github.com/selfperf/selfperf/internal/model"
+)
+
+// Profile samples events for the time d, beside the continuous profiling, and returns
+// their profiles. The events are as for [WithEvents]; with none, it samples CPU time.
+// The batch goes to no exporter.
+//
+// It fails, and returns no batch, if ctx is done or the profiler stops before d is over.
+func (p *Profiler) Profile(ctx context.Context, d time.Duration, events ...string) (*exporter.Batch, error) {
+	if d < time.Millisecond {
+		return nil, fmt.Errorf("selfperf: a profile's duration is %v, and must be 1ms or more, such as 5*time.Second", d)
+	}
+	list, err := event.Parse(cmp.Or(strings.Join(events, ","), event.Default))
+	if err != nil {
+		return nil, fmt.Errorf("selfperf: %w", err)
+	}
+	return p.onDemand(ctx, list, func(ctx context.Context) (*model.Batch, error) { return p.session.Window(ctx, d, list) })
+}
+
+// Snapshot returns the last seconds of CPU time from the flight recorder, which goes
+// on. See [WithFlightRecorder]. The batch goes to no exporter.
+func (p *Profiler) Snapshot(ctx context.Context) (*exporter.Batch, error) {
+	cpu, _ := event.Lookup("cpu")
+	return p.onDemand(ctx, []event.Event{cpu}, func(context.Context) (*model.Batch, error) { return p.session.Snapshot() })
+}
+
+// onDemand calls take if the profiler runs. A disabled one has empty profiles of the events.
+func (p *Profiler) onDemand(ctx context.Context, events []event.Event, take func(context.Context) (*model.Batch, error)) (*exporter.Batch, error) {
+	batch := &model.Batch{}
+	err := call(ctx, func(ctx context.Context) (err error) {
+		switch {
+		case p.disabled():
+			for _, ev := range events {
+				batch.Profiles = append(batch.Profiles, &model.Profile{
+					Event: ev.Name, ValueType: model.ValueType{Name: ev.Name, Unit: ev.Unit}, Start: time.Now(),
+					Comments: []string{"selfperf: nothing is sampled: " + p.whyDisabled},
+				})
+			}
+		case !p.started():
+			err = ErrNotRunning
+		case ctx.Err() != nil:
+			err = ctx.Err()
+		default:
+			batch, err = take(ctx)
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return (*exporter.Batch)(model.Seal(batch)), nil
+}
