@@ -127,9 +127,15 @@ func Open(cfg Config) (*Session, error) {
 	return s, nil
 }
 
+var running atomic.Pointer[Session]
+
+// Running returns the session that has been run and not stopped, or nil.
+func Running() *Session { return running.Load() }
+
 // Run starts the goroutines. They hand each batch to deliver, which must not block.
 func (s *Session) Run(deliver func(*model.Batch)) {
 	s.deliver = deliver
+	running.Store(s)
 	s.logGaps()
 	s.spawn(func() {
 		if err := s.poller.Run(s.read); err != nil {
@@ -177,6 +183,7 @@ func (s *Session) locked(f func()) {
 // Once ctx is done, it reads no more debug information for that batch.
 func (s *Session) Stop(ctx context.Context) {
 	defer context.AfterFunc(ctx, s.names.Hurry)()
+	running.CompareAndSwap(s, nil)
 	s.locked(func() {
 		s.closePolled()
 		s.stopped, s.ended = true, now()

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"runtime/pprof"
 	"strings"
 	"time"
 
@@ -15,6 +16,8 @@ import (
 const (
 	defaultMaxDuration = 5 * time.Minute
 	defaultMaxCaptures = 2
+	// maxScrapes is for the runtime's profiles, which a scraper asks for all at once.
+	maxScrapes = 12
 )
 
 // Option changes a limit of [Handler].
@@ -55,7 +58,10 @@ func WithMaxCaptures(n int) Option {
 //	/doctor    [profiler.Report] and the available events in JSON
 //
 // Profiles come in pprof's format, or with format=html as from [WriteHTML]. If p
-// is nil, as after a failed Start, every request gets status 503.
+// is nil, as after a failed Start, these routes answer with status 503.
+//
+// It also has the routes of net/http/pprof, with their debug, gc and seconds: heap, allocs,
+// goroutine, mutex, block, threadcreate and trace.
 func Handler(p *profiler.Profiler, opts ...Option) http.Handler {
 	if p == nil {
 		return newHandler(nil, opts...)
@@ -76,11 +82,14 @@ type handler struct {
 	source      source
 	maxDuration time.Duration
 	captures    chan struct{} // holds one element for each capture that runs
+	scrapes     chan struct{}
+	mayControl  bool
 	doctor      doctor
 }
 
 func newHandler(s source, opts ...Option) *handler {
 	h := &handler{source: s, maxDuration: defaultMaxDuration, captures: make(chan struct{}, defaultMaxCaptures)}
+	h.scrapes = make(chan struct{}, maxScrapes)
 	for _, opt := range opts {
 		if opt != nil {
 			opt.apply(h)
@@ -106,9 +115,18 @@ func (h *handler) route(w http.ResponseWriter, r *http.Request) error {
 		// that fails. The profile has every name that we know, so the answer is empty.
 		return nil
 	}
+	if isControl(name) {
+		return h.serveControl(w, r, name)
+	}
 	if r.Method != http.MethodGet && r.Method != http.MethodHead {
 		w.Header().Set("Allow", "GET, HEAD")
 		return refuse(http.StatusMethodNotAllowed, "method %s is not allowed; use GET", r.Method)
+	}
+	if source := pprof.Lookup(name); source != nil {
+		return h.serveRuntime(w, r, source)
+	}
+	if name == "trace" {
+		return h.serveTrace(w, r)
 	}
 	if h.source == nil {
 		return refuse(http.StatusServiceUnavailable, "web.Handler was given no profiler; see the error of profiler.Start")
@@ -129,7 +147,7 @@ func (h *handler) route(w http.ResponseWriter, r *http.Request) error {
 		return serveReport(w, r, h.doctor.report)
 	default:
 		return refuse(http.StatusNotFound,
-			"unknown route %q (valid: profile, snapshot, slow, status, doctor); the address of the page ends in a slash", name)
+			"unknown route %q (valid: profile, snapshot, slow, status, doctor, heap, allocs, goroutine, mutex, block, threadcreate, trace); the address of the page ends in a slash", name)
 	}
 }
 

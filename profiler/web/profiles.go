@@ -19,7 +19,7 @@ const htmlType = "text/html; charset=utf-8"
 const defaultWriteTimeout = time.Minute
 
 func (h *handler) serveProfile(w http.ResponseWriter, r *http.Request) error {
-	p, err := parseParams(r, "seconds", "event", "freq", "format")
+	p, err := parseParams(r, "seconds", "event", "freq", "format", "debug", "gc") // scripts for net/http/pprof send those two
 	if err != nil {
 		return err
 	}
@@ -57,12 +57,16 @@ func (h *handler) serveSnapshot(w http.ResponseWriter, r *http.Request) error {
 // capture runs work that records for d and writes the result, if there is room.
 // The writing counts too, since it holds the profile in memory.
 func (h *handler) capture(w http.ResponseWriter, r *http.Request, d time.Duration, work func() error) error {
+	return within(h.captures, w, r, d, work)
+}
+
+func within(places chan struct{}, w http.ResponseWriter, r *http.Request, d time.Duration, work func() error) error {
 	select {
-	case h.captures <- struct{}{}:
-		defer func() { <-h.captures }()
+	case places <- struct{}{}:
+		defer func() { <-places }()
 	default:
 		w.Header().Set("Retry-After", "5")
-		return refuse(http.StatusTooManyRequests, "too many captures are running (the limit is %d); try again when one ends", cap(h.captures))
+		return refuse(http.StatusTooManyRequests, "too many captures are running (the limit is %d); try again when one ends", cap(places))
 	}
 	timeout := defaultWriteTimeout
 	if server, ok := r.Context().Value(http.ServerContextKey).(*http.Server); ok && server.WriteTimeout > 0 {

@@ -1,0 +1,2 @@
+// Package fleet tests a service that has nothing but the import of profiler/auto, from outside.
+package fleet

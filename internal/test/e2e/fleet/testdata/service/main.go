@@ -1,0 +1,26 @@
+// A service with nothing but the import. It computes until its input ends.
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/selfperf/selfperf/profiler/auto"
+)
+
+func main() {
+	go spin()
+	_, _ = io.Copy(io.Discard, os.Stdin)
+	fmt.Println(auto.Profiler().Status())
+	if err := auto.Stop(context.Background()); err != nil {
+		panic(err)
+	}
+}
+
+//go:noinline
+func spin() {
+	for {
+	}
+}

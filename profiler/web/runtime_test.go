@@ -1,0 +1,107 @@
+package web_test
+
+import (
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/pprof/profile"
+
+	"github.com/selfperf/selfperf/internal/test/e2e"
+	"github.com/selfperf/selfperf/profiler/web"
+)
+
+func ask(h http.Handler, method, target string, body io.Reader, headers ...string) *httptest.ResponseRecorder {
+	r, w := httptest.NewRequest(method, "/debug/pprof/"+target, body), httptest.NewRecorder()
+	for i := 0; i < len(headers); i += 2 {
+		r.Header.Set(headers[i], headers[i+1])
+	}
+	h.ServeHTTP(w, r)
+	return w
+}
+
+var kept [][]byte
+
+//go:noinline
+func keepEarly() { kept = append(kept, make([]byte, 32<<20)) }
+
+//go:noinline
+func keepLate() { kept = append(kept, make([]byte, 32<<20)) }
+
+func TestTheRoutesOfNetHTTPPprof(t *testing.T) {
+	defer func() { kept = nil }()
+	h := web.Handler(nil) // they need no profiler
+	parse := func(target string) *profile.Profile {
+		w := ask(h, "GET", target, nil)
+		p, err := profile.Parse(w.Body)
+		if err != nil {
+			t.Fatalf("%s: %d, %v", target, w.Code, err)
+		}
+		return p
+	}
+	for route, types := range map[string]int{"heap": 4, "allocs": 4, "goroutine": 1, "mutex": 2, "block": 2, "threadcreate": 1} {
+		if p := parse(route + "?debug=0"); len(p.SampleType) != types {
+			t.Errorf("%s has %v", route, p.SampleType)
+		}
+	}
+	keepEarly()
+	if now := parse("heap?gc=1").String(); !strings.Contains(now, "keepEarly") {
+		t.Errorf("the heap is %s", now)
+	}
+	// The allocation must come after the first reading, so it follows that reading's collection.
+	var stats runtime.MemStats
+	runtime.ReadMemStats(&stats)
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		for before := stats.NumForcedGC; stats.NumForcedGC == before; time.Sleep(10 * time.Millisecond) {
+			runtime.ReadMemStats(&stats)
+		}
+		keepLate()
+	}()
+	change := parse("allocs?seconds=1&gc=1").String()
+	if <-done; strings.Contains(change, "keepEarly") || !strings.Contains(change, "keepLate") {
+		t.Errorf("the change is %s", change)
+	}
+	for target, want := range map[string]string{
+		"goroutine?debug=2": "goroutine ", "goroutine?debug=1": "goroutine profile: total", "heap?debug=1": "heap profile: ",
+		"trace?seconds=0.1": "go 1.", "heap?debug=1&seconds=1": "seconds and debug", "heap?gc=yes": `gc="yes"`,
+	} {
+		if got := ask(h, "GET", target, nil).Body.String(); !strings.HasPrefix(got, want) {
+			t.Errorf("%s begins %.40q", target, got)
+		}
+	}
+	if _, pattern := http.DefaultServeMux.Handler(httptest.NewRequest("GET", "/debug/pprof/", nil)); pattern != "" {
+		t.Errorf("the default mux has %s", pattern)
+	}
+}
+
+func TestControlRoutes(t *testing.T) {
+	run := e2e.Start(t)
+	off, on := web.Handler(run.Profiler), web.Handler(run.Profiler, web.WithControl())
+	for _, route := range []string{"pause", "events?event=heap", "flush", "resume"} {
+		got := []int{
+			ask(off, "POST", route, nil).Code, ask(on, "GET", route, nil).Code,
+			ask(on, "POST", route, nil, "Origin", "https://elsewhere.example").Code, ask(on, "POST", route, nil, "Sec-Fetch-Site", "same-site").Code,
+		}
+		if s := run.Status(); !slices.Equal(got, []int{403, 405, 403, 403}) || s.Paused || s.Events[0].Name != "cpu" {
+			t.Errorf("%s gets %v, and leaves %v", route, got, s)
+		}
+	}
+	if w := ask(on, "POST", "pause", nil); !strings.Contains(w.Body.String(), `"Paused":true`) {
+		t.Errorf("pause gets %s", w.Body)
+	}
+	ask(on, "POST", "resume", nil)
+	if w := ask(on, "POST", "events?event=heep", nil); w.Code != 400 || !strings.Contains(w.Body.String(), `"heap"`) {
+		t.Errorf("a wrong event gets %d %s", w.Code, w.Body)
+	}
+	ask(on, "POST", "events", strings.NewReader("event=goroutine,cpu"), "Content-Type", "application/x-www-form-urlencoded")
+	if s := run.Status(); s.Paused || len(s.Events) != 2 || ask(on, "POST", "flush", nil).Code != 200 || len(e2e.ReadDir(t, run.Dir())["goroutine"]) == 0 {
+		t.Errorf("in the end: %v", s)
+	}
+}
