@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/selfperf/selfperf/exporter"
-	"github.com/selfperf/selfperf/internal/export/queue"
+	"github.com/selfperf/selfperf/internal/export"
 	"github.com/selfperf/selfperf/profiler"
 )
 
@@ -108,4 +108,4 @@ func (encoder) Export(_ context.Context, batch *exporter.Batch) error {
 func (encoder) Shutdown(context.Context) error { return nil }
 
 // Traits leaves it to the watchdog to say what is too long, which allows for a busy machine.
-func (encoder) Traits() queue.Traits { return queue.Traits{Name: "encoder", Timeout: time.Hour} }
+func (encoder) Traits() export.Traits { return export.Traits{Name: "encoder", Timeout: time.Hour} }
