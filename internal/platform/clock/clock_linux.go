@@ -16,12 +16,28 @@ func ProcessCPU() time.Duration {
 // ThreadCPU returns the CPU time of one of our threads, or for 0 of the calling
 // one. It is false if there is no such thread in this process.
 func ThreadCPU(tid int) (time.Duration, bool) {
-	ns, ok := readClock(threadClock(tid))
+	ns, ok := readClock(cpuClock(tid, ofThread|exact))
 	return time.Duration(ns), ok
 }
 
-// threadClock is the kernel's MAKE_THREAD_CPUCLOCK(tid, CPUCLOCK_SCHED).
-func threadClock(tid int) int32 { return ^int32(tid)<<3 | 6 }
+// ThreadTicks is ThreadCPU as the scheduler's tick counts it: the length of all ticks that
+// have found the thread running.
+func ThreadTicks(tid int) (time.Duration, bool) {
+	ns, ok := readClock(cpuClock(tid, ofThread|byTicks))
+	return time.Duration(ns), ok
+}
+
+// ProcessTicks is ThreadTicks for all threads, past and present.
+func ProcessTicks() time.Duration {
+	ns, _ := readClock(cpuClock(0, byTicks))
+	return time.Duration(ns)
+}
+
+// The kernel's CPUCLOCK_PROF, CPUCLOCK_SCHED and CPUCLOCK_PERTHREAD_MASK.
+const byTicks, exact, ofThread = 0, 2, 4
+
+// cpuClock is the kernel's MAKE_PROCESS_CPUCLOCK.
+func cpuClock(id int, kind int32) int32 { return ^int32(id)<<3 | kind }
 
 // readClock cannot block, so it does not tell the scheduler.
 func readClock(clock int32) (int64, bool) {

@@ -28,7 +28,7 @@ const notifyThread = 4 // SIGEV_THREAD_ID
 // that has ended gives EINVAL, and reaching RLIMIT_SIGPENDING gives EAGAIN.
 func NewThreadTimer(tid int, signo syscall.Signal, value uintptr) (Timer, error) {
 	var t Timer
-	clock, ev := threadClock(tid), &sigevent{value: value, signo: int32(signo), notify: notifyThread, tid: int32(tid)}
+	clock, ev := cpuClock(tid, ofThread|exact), &sigevent{value: value, signo: int32(signo), notify: notifyThread, tid: int32(tid)}
 	// The kernel uses the pointers in this file only during each call.
 	if _, _, errno := unix.RawSyscall(unix.SYS_TIMER_CREATE, uintptr(clock), uintptr(unsafe.Pointer(ev)), uintptr(unsafe.Pointer(&t))); errno != 0 {
 		return -1, os.NewSyscallError("timer_create", errno)

@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/selfperf/selfperf/internal/platform/clock"
 	"github.com/selfperf/selfperf/internal/sample"
 )
 
@@ -83,6 +84,7 @@ type Layout struct {
 	period                           uint64
 	hwIndex                          bool
 	idSize                           int // of the sample_id that ends all but samples
+	clockOffset                      int64
 }
 
 const (
@@ -96,7 +98,7 @@ const (
 func NewLayout(attr *unix.PerfEventAttr) Layout {
 	l := Layout{
 		sampleType: attr.Sample_type, readFormat: attr.Read_format, regsMask: attr.Sample_regs_user,
-		hwIndex: attr.Branch_sample_type&unix.PERF_SAMPLE_BRANCH_HW_INDEX != 0,
+		hwIndex: attr.Branch_sample_type&unix.PERF_SAMPLE_BRANCH_HW_INDEX != 0, clockOffset: clock.NamespaceOffset(),
 	}
 	if attr.Bits&unix.PerfBitFreq == 0 {
 		l.period = attr.Sample
@@ -130,6 +132,7 @@ func (l *Layout) Decode(record []byte, r *Record) error {
 	if c.short {
 		return errMalformed
 	}
+	r.Time += l.clockOffset
 	return nil
 }
 

@@ -28,6 +28,8 @@ const (
 	// SyscallTracepoint is a Tracepoint of the syscalls group. As in the kernel's
 	// own record, a hit has no kernel frames and counts as in user mode.
 	SyscallTracepoint
+	// Tick is attached by [Probe.StartTick], and has no program for an event.
+	Tick
 )
 
 // Config says what a probe captures. All but Layout may be zero, which for the
@@ -69,11 +71,11 @@ func (c Config) complete() (Config, error) {
 	switch {
 	case c.Layout == nil:
 		return c, errors.New("the runtime's layout is missing")
-	case c.Kind > SyscallTracepoint:
+	case c.Kind > Tick:
 		return c, fmt.Errorf("unknown kind of probe %d", c.Kind)
 	case c.Branches && c.Kind != PerfEvent:
-		return c, errors.New("a tracepoint has no branch stack")
-	case c.Period > 1 && c.Kind == PerfEvent:
+		return c, errors.New("only a perf event has a branch stack")
+	case c.Period > 1 && (c.Kind == PerfEvent || c.Kind == Tick):
 		return c, errors.New("only the probe of a tracepoint has a period")
 	}
 	for _, f := range []struct {

@@ -1,10 +1,10 @@
-// Package bpf is the probe as a BPF program. At each sample of a perf event, or
-// hit of a tracepoint, it writes a [sample.Raw] to a buffer that this process
+// Package bpf is the probe as a BPF program. At each sample of a perf event, hit of a
+// tracepoint or chosen tick of the scheduler, it writes a [sample.Raw] to a buffer that this process
 // has mapped. It exists on Linux 5.10 and later, on amd64 and arm64.
 //
 // The program is assembled by [Load], with the offsets of this binary and this
 // kernel as constants. Only the assembler of cilium/ebpf is used: its loader
-// would add a megabyte to every binary, for five commands of bpf(2).
+// would add a megabyte to every binary, for six commands of bpf(2).
 //
 // # Why it is safe
 //

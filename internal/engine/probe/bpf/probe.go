@@ -24,6 +24,12 @@ type Probe struct {
 	owned   resources
 	program int
 	control *control
+	tick    *tickTrigger // or nil
+
+	// What programs are generated from.
+	task                taskLayout
+	namespace           unix.Stat_t // our PID namespace
+	controlMap, slotMap *bpfMap
 
 	constants constants
 	samples   *ring     // unless it overwrites
@@ -32,15 +38,17 @@ type Probe struct {
 	// samples itself readable at the first record.
 	bell *ring
 
-	reader  sync.Mutex
-	decoder decoder
-	misses  int64 // the samples that the kernel has skipped, as far as Lost has told
+	reader    sync.Mutex
+	decoder   decoder
+	previewed uint64 // 1 more than the end of what Preview has shown, or 0
+	misses    int64  // the samples that the kernel has skipped, as far as Lost has told
 }
 
 // control is memory that both the program and this process write.
 type control struct {
 	lostCount, lostValue atomic.Int64
-	period               atomic.Int64  // of the latest sample
+	period               atomic.Int64 // of the latest sample
+	tickInterval         atomic.Int64
 	head, spoiled        atomic.Uint64 // see [recorder]
 }
 
@@ -65,12 +73,12 @@ func (p *Probe) build() (err error) {
 	if err := checkKernel(); err != nil {
 		return err
 	}
-	g := generator{Probe: p}
+	g := generator{Probe: p, kind: c.Kind}
 	if g.task, err = calibrate(c.Layout.HasTLS != 0); err != nil {
 		return err
 	}
-	if err := unix.Stat("/proc/self/ns/pid", &g.namespace); err != nil {
-		return fmt.Errorf("find our PID namespace in /proc/self/ns/pid: %w", err)
+	if err := p.findNamespace(); err != nil {
+		return err
 	}
 
 	var shared []byte
@@ -83,12 +91,16 @@ func (p *Probe) build() (err error) {
 	if c.Overwrite {
 		p.recorder = newRecorder(owned, c.BufferBytes-c.slots()*c.slotBytes(), c.maxRecord())
 	} else {
-		p.samples, p.decoder = newRing(owned, c.BufferBytes), newDecoder(p.constants, p.config.Kind)
+		p.samples = newRing(owned, c.BufferBytes)
 	}
 	if owned.err != nil {
 		return owned.err
 	}
-	p.control = view[control](shared)
+	p.control, p.decoder = view[control](shared), newDecoder(p.constants, c.Kind)
+	if c.Kind == Tick {
+		p.program = -1
+		return p.AddTick()
+	}
 
 	kind := uint32(unix.BPF_PROG_TYPE_TRACEPOINT)
 	if c.Kind == PerfEvent {
@@ -97,6 +109,13 @@ func (p *Probe) build() (err error) {
 	g.entry()
 	p.program = owned.newProgram(kind, &g.assembler)
 	return owned.err
+}
+
+func (p *Probe) findNamespace() error {
+	if err := unix.Stat("/proc/self/ns/pid", &p.namespace); err != nil {
+		return fmt.Errorf("find our PID namespace in /proc/self/ns/pid: %w", err)
+	}
+	return nil
 }
 
 // ProgramFD returns the descriptor to attach. It stays the probe's.
@@ -111,6 +130,22 @@ func (p *Probe) WakeFD() int {
 	return p.bell.fd
 }
 
+// Preview shows f the samples that the next Drain will yield, and whether each is the tick's.
+func (p *Probe) Preview(raw *sample.Raw, f func(raw *sample.Raw, ofTick bool)) {
+	p.life.RLock()
+	defer p.life.RUnlock()
+	if p.closed || p.config.Overwrite {
+		return
+	}
+	p.reader.Lock()
+	defer p.reader.Unlock()
+	p.previewed = 1 + p.samples.read(p.samples.producer.Load(), false, func(record []byte) {
+		if p.decoder.decode(record, raw) {
+			f(raw, view[header](record).flags&flagTick != 0)
+		}
+	})
+}
+
 // Drain fills raw with each waiting sample in turn, and calls f. The slices of
 // raw are good until f returns, and read-only. It allocates nothing. On a flight
 // recorder it does nothing.
@@ -122,7 +157,11 @@ func (p *Probe) Drain(raw *sample.Raw, f func(*sample.Raw)) {
 	}
 	p.reader.Lock()
 	defer p.reader.Unlock()
-	p.samples.consume(func(record []byte) {
+	end := p.samples.producer.Load()
+	if p.previewed != 0 {
+		end, p.previewed = p.previewed-1, 0
+	}
+	p.samples.read(end, true, func(record []byte) {
 		if p.decoder.decode(record, raw) {
 			f(raw)
 		} else {
@@ -130,7 +169,7 @@ func (p *Probe) Drain(raw *sample.Raw, f func(*sample.Raw)) {
 		}
 	})
 	// If this silences a bell that has just rung, the next sample rings again.
-	p.bell.consume(func([]byte) {})
+	p.bell.read(p.bell.producer.Load(), true, func([]byte) {})
 }
 
 // Snapshot is like Drain for a flight recorder: it yields the samples that the
@@ -143,6 +182,7 @@ func (p *Probe) Snapshot(raw *sample.Raw, f func(*sample.Raw)) {
 		return
 	}
 	d := newDecoder(p.constants, p.config.Kind)
+	d.tick = p.decoder.tick
 	p.recorder.read(p.control, func(record []byte) {
 		if d.decode(record, raw) {
 			f(raw)
@@ -175,6 +215,7 @@ func (p *Probe) Lost() (count, value int64) {
 // returned. It may be repeated. The kernel keeps running the program for events
 // that are still open, so close those first.
 func (p *Probe) Close() {
+	p.StopTick()
 	p.life.Lock()
 	defer p.life.Unlock()
 	p.closed = true

@@ -15,19 +15,26 @@ import (
 type generator struct {
 	assembler
 	*Probe
-	task      taskLayout
-	namespace unix.Stat_t // our PID namespace
+	kind Kind // of this program
 
-	controlMap, slotMap *bpfMap
-	hitMap              *bpfMap // hits since the last record, on each CPU
+	hitMap *bpfMap // of a tracepoint: hits since the last record, on each CPU
+
+	tickLayout   tickLayout
+	countdownMap *bpfMap // see thinTicks
 }
 
 // entry emits the function that the kernel calls.
 func (g *generator) entry() {
 	leave, lost := g.label(), g.label()
 	g.move(rContext, r1)
-	g.identify(leave)
-	g.weigh(leave)
+	if g.kind == Tick {
+		g.onlyOurTicks(leave)
+		g.thinTicks(leave)
+		g.identify(leave)
+	} else {
+		g.identify(leave)
+		g.weigh(leave)
+	}
 
 	g.emit(asm.FnGetSmpProcessorId.Call())
 	g.move(r1, r0)
@@ -63,7 +70,7 @@ func (g *generator) entry() {
 	g.place(leave)
 	// 0 keeps the kernel from writing a sample of its own. On a tracepoint it would hide
 	// the hit from every other user of perf.
-	if g.config.Kind != PerfEvent {
+	if g.kind != PerfEvent {
 		g.exit(1)
 	} else {
 		g.exit(0)
@@ -90,7 +97,7 @@ func (g *generator) identify(leave label) {
 
 // weigh sets r8 to the sample's value, or leaves if this hit is not a sample.
 func (g *generator) weigh(leave label) {
-	if g.config.Kind == PerfEvent {
+	if g.kind == PerfEvent {
 		// In struct bpf_perf_event_data, sample_period follows the registers.
 		g.load(r8, rContext, int(unsafe.Sizeof(registers{})))
 		g.controlField(r1, unsafe.Offsetof(control{}.period))
@@ -142,11 +149,14 @@ func (g *generator) userRegisters() {
 	g.address(r3, r9, g.task.anchor)
 	readKernel(fAnchor, 8)
 
-	if g.config.Kind == PerfEvent {
+	if g.kind == PerfEvent {
 		g.load(r1, rContext, 8*regMode)
 		jumpIfUser(r1, live)
 	}
-	if g.config.Kind != SyscallTracepoint {
+	switch g.kind {
+	case Tick:
+		g.flag(flagInKernel | flagTick) // the reader tells the mode from the stack
+	case PerfEvent, Tracepoint:
 		g.flag(flagInKernel)
 	}
 	g.address(r3, r9, g.task.stack)
@@ -162,7 +172,7 @@ func (g *generator) userRegisters() {
 	g.jumpIf(r1, asm.JNE, 0, have)
 	g.jump(done)
 
-	if g.config.Kind == PerfEvent {
+	if g.kind == PerfEvent {
 		g.place(live)
 		for i := range len(registers{}) {
 			g.load(r1, rContext, 8*i)
@@ -174,7 +184,7 @@ func (g *generator) userRegisters() {
 	g.place(done)
 }
 
-// kernelSections adds what only the kernel knows. Its walk begins at the
+// kernelSections adds what only the kernel knows. But for the tick, its walk begins at the
 // registers of the context, so it has no frames of BPF.
 func (g *generator) kernelSections() {
 	fill := func(helper asm.BuiltinFunc, size int, done label) {
@@ -186,7 +196,7 @@ func (g *generator) kernelSections() {
 		g.jumpIf(r0, asm.JGT, size, done) // also an error, which is negative
 		g.advance(r0)
 	}
-	if g.config.KernelFrames {
+	if g.config.KernelFrames || g.kind == Tick {
 		done := g.label()
 		g.get(r1, fFlags)
 		g.emit(asm.And.Imm(r1, flagInKernel))
@@ -195,7 +205,7 @@ func (g *generator) kernelSections() {
 		g.place(done)
 	}
 	g.endSection(kernelSection)
-	if g.config.Branches {
+	if g.config.Branches && g.kind == PerfEvent {
 		done := g.label()
 		fill(asm.FnReadBranchRecords, maxBranches*branchSize, done)
 		g.place(done)

@@ -5,6 +5,7 @@ package bpf
 import (
 	"unsafe"
 
+	"github.com/selfperf/selfperf/internal/platform/clock"
 	"github.com/selfperf/selfperf/internal/sample"
 )
 
@@ -38,6 +39,7 @@ const (
 	flagHasRegs
 	flagUntagged
 	flagDeferred // some tag has deferredBit
+	flagTick     // the kernel's frames begin with those of the tick's interrupt
 )
 
 const (
@@ -51,13 +53,15 @@ const (
 
 // decoder turns records into samples. It serves one goroutine at a time.
 type decoder struct {
-	constants  constants
-	tracepoint bool
-	tags       sample.Tags // room for tags that cannot be used where they lie
+	constants   constants
+	tracepoint  bool
+	tick        tickLayout
+	clockOffset int64
+	tags        sample.Tags // room for tags that cannot be used where they lie
 }
 
 func newDecoder(c constants, kind Kind) decoder {
-	return decoder{c, kind == Tracepoint, make(sample.Tags, 0, sample.MaxTagBytes)}
+	return decoder{constants: c, tracepoint: kind == Tracepoint, clockOffset: clock.NamespaceOffset(), tags: make(sample.Tags, 0, sample.MaxTagBytes)}
 }
 
 // decode sets every field of raw, or reports that the record is damaged.
@@ -76,7 +80,7 @@ func (d *decoder) decode(record []byte, raw *sample.Raw) bool {
 		parts[i], start = record[start:end:end], end
 	}
 
-	raw.Time, raw.Count, raw.Value = int64(h.time), 1, int64(h.value)
+	raw.Time, raw.Count, raw.Value = int64(h.time)+d.clockOffset, 1, int64(h.value)
 	raw.Goroutine, raw.TID = h.goroutine, int32(h.tid)
 	tags, ok := d.decodeTags(parts[tagSection], h.flags&flagDeferred != 0)
 	raw.Tags, raw.Untagged = tags, !ok || h.flags&flagUntagged != 0
@@ -84,6 +88,12 @@ func (d *decoder) decode(record []byte, raw *sample.Raw) bool {
 	raw.Kernel, raw.InKernel = viewAll[uint64](parts[kernelSection]), h.flags&flagInKernel != 0
 	if k := raw.Kernel; d.tracepoint && len(k) > 1 && k[0] == k[1] {
 		raw.Kernel = k[1:] // the kernel gives the tracepoint's place, and then finds it on the stack
+	}
+	if h.flags&flagTick != 0 {
+		if raw.Kernel, ok = d.tick.interrupted(raw.Kernel); !ok {
+			return false
+		}
+		raw.InKernel = len(raw.Kernel) > 0
 	}
 	raw.HasRegs = h.flags&flagHasRegs != 0
 	h.registers.export(&raw.Regs)

@@ -32,19 +32,22 @@ func newRing(owned *resources, size int) *ring {
 	return &ring{m, size, view[atomic.Uint64](ours), view[atomic.Uint64](theirs), theirs[page:]}
 }
 
-// consume hands f the records that were complete when it was called.
-func (r *ring) consume(f func(record []byte)) {
-	for at, end := r.consumer.Load(), r.producer.Load(); at < end; {
+// read hands f the complete records before a position, and returns where it stopped.
+func (r *ring) read(end uint64, consume bool, f func(record []byte)) (at uint64) {
+	for at = r.consumer.Load(); at < end; {
 		entry := r.data[at&uint64(r.size-1):]
 		length := view[atomic.Uint32](entry).Load()
 		if length&unix.BPF_RINGBUF_BUSY_BIT != 0 {
-			return
+			break
 		}
 		// The probe discards nothing, so the length has no other flag.
 		f(entry[unix.BPF_RINGBUF_HDR_SZ:][:length])
 		at += uint64(unix.BPF_RINGBUF_HDR_SZ+length+7) &^ 7
-		r.consumer.Store(at)
+		if consume {
+			r.consumer.Store(at)
+		}
 	}
+	return at
 }
 
 // emitFill sets r0 to the number of bytes that wait in the ring.

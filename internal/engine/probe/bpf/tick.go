@@ -1,0 +1,138 @@
+//go:build linux && (amd64 || arm64)
+
+package bpf
+
+import (
+	"fmt"
+	"slices"
+	"unsafe"
+
+	"github.com/cilium/ebpf/asm"
+	"golang.org/x/sys/unix"
+
+	"github.com/selfperf/selfperf/internal/platform/clock"
+)
+
+// The scheduler's tick interrupts every running thread anyway, so a probe inside that
+// interrupt needs no perf event, and costs nothing at a context switch. It sits on the raw
+// tracepoint at which any high-resolution timer of the machine expires, and leaves at once
+// in another process, or for another timer: those fire in step with the program.
+const tickTracepoint = "hrtimer_expire_entry\x00"
+
+// tickTrigger is the program on the tick.
+type tickTrigger struct {
+	tickLayout
+	program int
+	link    resources // holds a descriptor while the program is attached
+}
+
+// AddTick loads a second program, for [Probe.StartTick], that shares the buffer. Call it
+// before the probe is used.
+func (p *Probe) AddTick() error {
+	layout, err := learnTick()
+	if err != nil {
+		return fmt.Errorf("find the scheduler's tick: %w", err)
+	}
+	g := generator{Probe: p, kind: Tick, tickLayout: layout}
+	g.countdownMap = p.owned.newMap(unix.BPF_MAP_TYPE_PERCPU_ARRAY, 16, 1, 0)
+	g.entry()
+	program := p.owned.newProgram(unix.BPF_PROG_TYPE_RAW_TRACEPOINT, &g.assembler)
+	if err, p.owned.err = p.owned.err, nil; err != nil {
+		return err
+	}
+	p.tick, p.decoder.tick = &tickTrigger{tickLayout: layout, program: program}, layout
+	return nil
+}
+
+// StartTick samples our threads at ticks, once in so many nanoseconds of their CPU time,
+// or at every tick if that is longer. A second call only changes the interval.
+func (p *Probe) StartTick(interval int64) error {
+	p.life.Lock()
+	defer p.life.Unlock()
+	p.control.tickInterval.Store(max(interval, int64(clock.Tick())))
+	link := &p.tick.link
+	if len(link.fds) == 0 {
+		link.err = nil
+		link.attach(p.tick.program)
+	}
+	return link.err
+}
+
+// StopTick detaches the program from the tick, if it is attached.
+func (p *Probe) StopTick() {
+	p.life.Lock()
+	defer p.life.Unlock()
+	if p.tick != nil {
+		p.tick.link.close()
+	}
+}
+
+// attach runs a program at the tick's tracepoint until r is closed.
+func (r *resources) attach(program int) {
+	if r.err != nil {
+		return
+	}
+	attr := struct {
+		name       *byte
+		program, _ uint32
+	}{name: unsafe.StringData(tickTracepoint), program: uint32(program)}
+	fd, err := command(unix.BPF_RAW_TRACEPOINT_OPEN, &attr)
+	r.keep("attach a BPF program to the tick", fd, err)
+}
+
+// onlyOurTicks leaves unless the timer is the tick and has interrupted this process. Every
+// process pays for the first three instructions at each of its timers.
+func (g *generator) onlyOurTicks(leave label) {
+	g.emit(asm.FnGetCurrentPidTgid.Call(), asm.RSh.Imm(r0, 32))
+	g.jumpIf(r0, asm.JNE, int(g.tickLayout.process), leave)
+
+	g.address(r1, rFrame, localWord)
+	g.constant(r2, 8)
+	g.load(r3, rContext, 0)
+	g.add(r3, g.tickLayout.functionOffset)
+	g.emit(asm.FnProbeReadKernel.Call())
+	g.load(r1, rFrame, localWord)
+	g.constant(r2, int64(g.tickLayout.function))
+	g.jumpIfReg(r1, asm.JNE, r2, leave)
+}
+
+// thinTicks sets r8 to the interval, and leaves unless this tick is a sample. On each CPU
+// our time is divided into intervals, and each has its sample at a random point. Taking
+// every nth tick instead would always find the same part of a periodic job.
+func (g *generator) thinTicks(leave label) {
+	const left, point = 0, 8 // the time to the next sample, and its place in its interval
+	randomPoint := func() {  // sets r0 to between 1 and r8
+		g.emit(asm.FnGetPrandomU32.Call(), asm.Mov.Reg32(r0, r0), asm.Mov.Reg(r1, r8), asm.RSh.Imm(r1, 8),
+			asm.Mul.Reg(r0, r1), asm.RSh.Imm(r0, 24))
+		g.add(r0, 1)
+	}
+	g.controlField(r1, unsafe.Offsetof(control{}.tickInterval))
+	g.load(r8, r1, 0)
+	g.constant(r1, 0)
+	g.lookup(g.countdownMap, leave)
+	g.move(r9, r0)
+	g.load(r1, r9, point)
+	g.unless(r1, asm.JNE, 0, func() { // the first tick on this CPU
+		randomPoint()
+		g.store(r9, left, r0)
+		g.store(r9, point, r0)
+	})
+	g.load(r1, r9, left)
+	g.add(r1, -int(clock.Tick()))
+	g.store(r9, left, r1)
+	g.jumpIf(r1, asm.JSGT, 0, leave)
+
+	randomPoint()
+	g.load(r1, r9, left)
+	g.load(r2, r9, point)
+	g.emit(asm.Sub.Reg(r1, r2), asm.Add.Reg(r1, r8), asm.Add.Reg(r1, r0))
+	g.store(r9, left, r1)
+	g.store(r9, point, r0)
+}
+
+// interrupted returns the frames that a tick has interrupted, which are none in user mode.
+// It is false for a stack that does not show where the interrupt began.
+func (l *tickLayout) interrupted(stack []uint64) ([]uint64, bool) {
+	entry := slices.IndexFunc(stack, func(addr uint64) bool { return addr == l.fromUser || addr == l.fromKernel })
+	return stack[entry+1:], entry >= 0
+}
