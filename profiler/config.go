@@ -15,6 +15,7 @@ import (
 	"github.com/selfperf/selfperf/exporter"
 	"github.com/selfperf/selfperf/exporter/otlp"
 	"github.com/selfperf/selfperf/exporter/pprof"
+	"github.com/selfperf/selfperf/internal/code/debuginfod"
 	"github.com/selfperf/selfperf/internal/engine"
 	"github.com/selfperf/selfperf/internal/event"
 	"github.com/selfperf/selfperf/internal/export/otlpenv"
@@ -71,6 +72,7 @@ func configure(opts []Option) (*config, error) {
 	c.outputFrom = choose(s, &c.output, o.output, "WithOutput", "SELFPERF_OUTPUT", verbatim, nil)
 	c.BudgetSet = choose(s, &c.Budget, o.budget, "WithOverheadBudget", "SELFPERF_BUDGET", env.Share, checkBudget) != ""
 	c.EngineInCode, c.EventsInCode, c.RecorderInCode = o.engine != nil, o.events != nil, o.recorder != nil
+	choose(s, new(string), o.debuginfod, "WithDebuginfod", "SELFPERF_DEBUGINFOD", verbatim, c.setDebuginfod)
 	c.chooseEvents(o.events)
 	c.chooseRecorder(o.recorder)
 	s.known = append(s.known, "SELFPERF_LISTEN", "SELFPERF_CONTROL") // the package auto reads these
@@ -95,6 +97,11 @@ func durationOrOff(value string) (time.Duration, error) {
 		return 0, nil
 	}
 	return env.Duration(value)
+}
+
+func (c *config) setDebuginfod(list string) (err error) {
+	c.Debuginfod, err = debuginfod.ParseServers(list)
+	return err
 }
 
 func checkEngine(name string) error {

@@ -21,6 +21,7 @@ type options struct {
 	events        *string
 	engine        *string
 	output        *string
+	debuginfod    *string
 	outputMax     *int64
 	slowThreshold *time.Duration
 	interval      *time.Duration
@@ -160,4 +161,13 @@ type FlightRecorder struct {
 // SELFPERF_FLIGHT_RECORDER does. It is outside the overhead budget, and needs an engine other than [EngineRuntime].
 func WithFlightRecorder(r FlightRecorder) Option {
 	return option(func(o *options) { o.recorder = &r })
+}
+
+// WithDebuginfod names debuginfod servers, as SELFPERF_DEBUGINFOD does. They are sent the
+// build IDs of the stripped libraries in which samples fall, and their debug files are
+// fetched in the background, into the cache that gdb uses. By default no server is asked,
+// whatever DEBUGINFOD_URLS says.
+func WithDebuginfod(urls ...string) Option {
+	list := strings.Join(urls, " ")
+	return option(func(o *options) { o.debuginfod = &list })
 }

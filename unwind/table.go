@@ -84,6 +84,21 @@ func (t *Table) Err() error {
 	return fmt.Errorf("unwind: at address %#x of the file: %w", t.errAddr, t.err)
 }
 
+// Function returns the range of the entry that covers addr. That is a function, or a
+// part of one that the compiler has put elsewhere. All three are addresses in the file,
+// without a bias.
+func (t *Table) Function(addr uint64) (start, end uint64, ok bool) {
+	if t.id == 0 {
+		t.load()
+	}
+	if t.fileErr != nil {
+		return 0, 0, false
+	}
+	t.cache.lookups++
+	_, e, err := t.find(addr)
+	return e.lo, e.hi, err == nil
+}
+
 func (t *Table) fail(err error, addr uint64) Result {
 	if errors.Is(err, errNoEntry) {
 		return NoEntry

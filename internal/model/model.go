@@ -95,6 +95,13 @@ type Location struct {
 	Lines   []Line // the inlined function first, its callers after; none if unnamed
 }
 
+// Named reports whether l has a name. A native location without a symbol may still have
+// a line, whose Function says where in its file the function begins, and whose SystemName
+// is empty.
+func (l Location) Named() bool {
+	return len(l.Lines) > 0 && (l.Type != Native || len(l.Lines) > 1 || l.Lines[0].SystemName != "")
+}
+
 // NoMapping is the Mapping of a location that lies in none that is known.
 const NoMapping = -1
 

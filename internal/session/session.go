@@ -13,6 +13,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"net/url"
 	"runtime/pprof"
 	"sync"
 	"sync/atomic"
@@ -21,6 +22,7 @@ import (
 	"go.opentelemetry.io/otel/sdk/resource"
 
 	"github.com/selfperf/selfperf/internal/aggregate"
+	"github.com/selfperf/selfperf/internal/code/debuginfod"
 	"github.com/selfperf/selfperf/internal/code/mapping"
 	"github.com/selfperf/selfperf/internal/code/symbol"
 	"github.com/selfperf/selfperf/internal/code/symbol/native"
@@ -45,6 +47,8 @@ type Config struct {
 	Budget    float64 // share of the process's CPU time
 	BudgetSet bool    // by the user, so that it overrides a named rate or engine
 
+	Debuginfod []*url.URL // servers to ask for debug files
+
 	Recorder *RecorderConfig // nil for no flight recorder
 
 	// What the program itself has named fails Open if it cannot run. The rest is a fault.
@@ -60,6 +64,7 @@ type Session struct {
 	cfg        Config
 	poller     *poller.Poller
 	maps       *mapping.Table
+	debuginfod *debuginfod.Client // nil unless servers were named
 	names      *native.Symbolizer
 	symbolizer *symbol.Symbolizer
 	store      *capture.Store
@@ -110,7 +115,7 @@ func Open(cfg Config) (*Session, error) {
 	}
 	s := &Session{cfg: cfg, poller: p, wakeable: true, totals: make(map[string]aggregate.Stats), stopping: make(chan struct{})}
 	s.store, s.settled = capture.NewStore(s.wake), make(chan int64, 1)
-	s.maps = mapping.New(mapping.Options{Memory: s.platform.open(cfg)})
+	s.openMappings(mapping.Options{Memory: s.platform.open(cfg)})
 	s.names = native.New(native.Options{})
 	s.symbolizer = symbol.New(symbol.ProcessFiles(s.maps, s.names))
 	s.began = now()
@@ -143,6 +148,9 @@ func (s *Session) Run(deliver func(*model.Batch)) {
 		}
 	})
 	s.spawn(s.cutEachInterval)
+	if s.debuginfod != nil {
+		s.spawn(s.fetchDebugFiles)
+	}
 }
 
 func (s *Session) spawn(f func()) {

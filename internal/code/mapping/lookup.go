@@ -82,6 +82,8 @@ func (v *verdict) winner() *entry {
 		return v.next
 	case v.next == nil || v.next == v.prev:
 		return v.prev
+	case v.prev.Path == anonymousPath && v.next.Path == anonymousPath:
+		return v.next // the kernel joins and splits such regions as generated code comes and goes
 	}
 	return nil
 }
@@ -138,7 +140,7 @@ func (t *Table) alone(i int) bool {
 // twice. Then another may have come and gone between two checks that agree.
 func (t *Table) churns(addr uint64, time int64) bool {
 	for i := t.lastStartingBy(addr); i >= 0 && t.reach[i] > addr; i-- {
-		if e := t.entries[i]; e.contains(addr) && e.glimpsed(time-churnWindow, time+churnWindow) {
+		if e := t.entries[i]; e.contains(addr) && e.Path != anonymousPath && e.glimpsed(time-churnWindow, time+churnWindow) {
 			return true
 		}
 	}

@@ -34,15 +34,9 @@ type Mapping struct {
 // Unwind returns the call-frame information of the file, or nil if there is no
 // file. Only the goroutine that uses the table may call it, and use the result.
 func (m *Mapping) Unwind() *unwind.Table {
-	if m.table != nil || m.File == nil {
-		return m.table
+	if m.table == nil && m.File != nil {
+		m.table = m.File.UnwindTable(m.rules)
 	}
-	if m.File.OnDisk() {
-		m.table = unwind.NewTable(m.rules, m.File)
-	} else {
-		m.table = unwind.NewImageTable(m.rules, m.File.Image())
-	}
-	m.table.SetDebugFile(m.File.DebugFile)
 	return m.table
 }
 
@@ -61,12 +55,14 @@ const (
 	anonymousPath = "[anon]"
 )
 
+const deletedSuffix = " (deleted)"
+
 // cleanPath gives the kernel's different spellings of a region's name one form.
 func cleanPath(path string) string {
 	if path == "" || path == "//anon" {
 		return anonymousPath
 	}
-	return strings.TrimSuffix(path, " (deleted)")
+	return strings.TrimSuffix(path, deletedSuffix)
 }
 
 // hasFile reports whether r may be part of an ELF file.

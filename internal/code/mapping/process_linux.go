@@ -1,22 +1,20 @@
 package mapping
 
 import (
-	"bufio"
-	"bytes"
 	"debug/elf"
-	"fmt"
 	"io"
 	"math"
 	"os"
 	"runtime"
 	"slices"
 	"strconv"
-	"strings"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/selfperf/selfperf/internal/code/elffile"
+	"github.com/selfperf/selfperf/internal/code/objfile"
 	"github.com/selfperf/selfperf/internal/platform/clock"
 )
 
@@ -24,6 +22,7 @@ import (
 const (
 	atPhdr  = 3
 	atPhnum = 5
+	atBase  = 7 // of the dynamic loader, if the kernel loaded it for the program
 	atEntry = 9
 	atVDSO  = 33 // AT_SYSINFO_EHDR
 )
@@ -37,8 +36,9 @@ type self struct {
 	auxv   map[uintptr]uint64
 	code   uint64 // an address in the file that holds this package
 	// maps stays open, so that it outlasts a chroot and a lack of descriptors.
-	maps *os.File
-	buf  []byte
+	maps   *os.File
+	buf    []byte
+	around map[Region]*neighbours // as of the last scan
 }
 
 func newProcess(memory io.ReaderAt) process {
@@ -65,46 +65,38 @@ func (s *self) regions() ([]Region, time.Duration, error) {
 	if s.maps == nil {
 		return s.fromAuxv(), time.Millisecond, os.ErrNotExist
 	}
-	regions, lines, err := parseMaps(io.NewSectionReader(s.maps, 0, math.MaxInt64), s.buf)
-	return regions, time.Duration(lines) * lineCost, err
+	l, err := parseMaps(io.NewSectionReader(s.maps, 0, math.MaxInt64), s.buf)
+	s.around = l.around
+	for i, r := range l.regions {
+		if r.Start == s.auxv[atVDSO] { // gVisor gives it no name
+			l.regions[i].Path = vdsoPath
+		}
+	}
+	return l.regions, time.Duration(l.lines) * lineCost, err
 }
 
-// parseMaps returns the executable regions in the text of /proc/self/maps:
-//
-//	start-end perms offset major:minor inode    path
-func parseMaps(r io.Reader, buf []byte) (regions []Region, lines int, err error) {
-	scanner := bufio.NewScanner(r)
-	scanner.Buffer(buf, bufio.MaxScanTokenSize)
-	for ; scanner.Scan(); lines++ {
-		_, rest, _ := bytes.Cut(scanner.Bytes(), []byte(" "))
-		if len(rest) < 3 || rest[2] != 'x' {
+// original returns r as the kernel would describe it, had its code not been copied from
+// the file to other pages, as is done to have it on huge ones.
+func (s *self) original(r Region) Region {
+	n := s.around[r]
+	if n == nil {
+		return r
+	}
+	for _, header := range []Region{n.header, n.previous, r} {
+		place, ok := objfile.Place(s.memory, header.Start, r)
+		if !ok {
 			continue
 		}
-		region, ok := parseRegion(scanner.Text())
-		if !ok {
-			return nil, lines, fmt.Errorf("unexpected line in the list of mappings: %q", scanner.Text())
+		// The header may have been copied too. Then the file's data follows the code.
+		file := header
+		if header != n.header && n.next.Inode != 0 && n.next.Start < place.End {
+			file = n.next
 		}
-		regions = append(regions, region)
+		if r.Inode == 0 || file.Inode != r.Inode {
+			return Region{Start: r.Start, End: r.End, Offset: place.Offset, Dev: file.Dev, Inode: file.Inode, Path: file.Path}
+		}
 	}
-	return regions, lines, scanner.Err()
-}
-
-func parseRegion(line string) (Region, bool) {
-	ok := true
-	field := func(end string, base int) uint64 {
-		var text string
-		text, line, _ = strings.Cut(line, end)
-		n, err := strconv.ParseUint(text, base, 64)
-		ok = ok && err == nil
-		return n
-	}
-	r := Region{Start: field("-", 16), End: field(" ", 16)}
-	_, line, _ = strings.Cut(line, " ")
-	r.Offset = field(" ", 16)
-	r.Dev = unix.Mkdev(uint32(field(":", 16)), uint32(field(" ", 16)))
-	r.Inode = field(" ", 10)
-	r.Path = cleanPath(strings.ReplaceAll(strings.TrimLeft(line, " "), `\012`, "\n"))
-	return r, ok && r.Start < r.End
+	return r
 }
 
 // fromAuxv lists what can be known without /proc: the program and the vDSO.
@@ -137,6 +129,10 @@ func (s *self) fromAuxv() []Region {
 func (s *self) role(r Region) role {
 	holds := func(addr uint64) bool { return r.Start <= addr && addr < r.End }
 	entry, known := s.auxv[atEntry]
+	if known && s.auxv[atBase] == 0 {
+		// The program is static, or the entry may be that of a loader that was run by name.
+		entry = s.code
+	}
 	switch {
 	case holds(entry), !known && r.Path == executablePath():
 		return executable
@@ -168,5 +164,30 @@ func (s *self) paths(r Region) []string {
 	if s.role(r) == executable {
 		return []string{"/proc/self/exe", r.Path}
 	}
-	return []string{r.Path, mapFile(r)}
+	paths := []string{r.Path, mapFile(r)}
+	if _, err := os.Stat(r.Path); err != nil {
+		paths = append(paths, descriptorsOf(r)...)
+	}
+	return paths
+}
+
+// descriptorsOf returns the link of a descriptor that the host holds of r's file, if it
+// is among the first. That is the only way to a memfd without privileges.
+func descriptorsOf(r Region) []string {
+	const maxDescriptors = 1024
+	dir, err := os.Open(objfile.DescriptorDir)
+	if err != nil {
+		return nil
+	}
+	defer dir.Close()
+	names, _ := dir.Readdirnames(maxDescriptors)
+	for _, name := range names {
+		// Unlike stat, reading the link cannot hang on a file system.
+		if target, _ := os.Readlink(objfile.DescriptorDir + name); target == r.Path+deletedSuffix {
+			if info, err := os.Stat(objfile.DescriptorDir + name); err == nil && info.Sys().(*syscall.Stat_t).Ino == r.Inode {
+				return []string{objfile.DescriptorDir + name}
+			}
+		}
+	}
+	return nil
 }

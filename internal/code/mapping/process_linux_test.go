@@ -92,7 +92,8 @@ const someMaps = `1000-2000 r--p 00000000 fe:01 12   /lib/a b.so
 `
 
 func TestParseMaps(t *testing.T) {
-	got, lines, err := parseMaps(strings.NewReader(someMaps), nil)
+	l, err := parseMaps(strings.NewReader(someMaps), nil)
+	got, lines := l.regions, l.lines
 	want := []Region{
 		{Start: 0x2000, End: 0x3000, Offset: 0x1000, Dev: unix.Mkdev(0xfe, 1), Inode: 12, Path: "/lib/a b.so"},
 		{Start: 0x4000, End: 0x5000, Path: anonymousPath},
@@ -105,7 +106,8 @@ func TestParseMaps(t *testing.T) {
 func FuzzParseMaps(f *testing.F) {
 	f.Add(someMaps)
 	f.Fuzz(func(t *testing.T, text string) {
-		regions, _, _ := parseMaps(strings.NewReader(text), nil)
+		l, _ := parseMaps(strings.NewReader(text), nil)
+		regions := l.regions
 		for _, r := range regions {
 			if r.Start >= r.End {
 				t.Errorf("empty region %+v", r)

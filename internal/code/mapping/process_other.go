@@ -17,4 +17,5 @@ func (opaque) regions() ([]Region, time.Duration, error) { return nil, 0, nil }
 func (opaque) stillMapped(Region) bool                   { return false }
 func (opaque) role(Region) role                          { return library }
 func (opaque) paths(Region) []string                     { return nil }
+func (opaque) original(r Region) Region                  { return r }
 func (opaque) close()                                    {}

@@ -23,6 +23,8 @@ type Options struct {
 	Memory io.ReaderAt
 	// DebugDirs hold separate debug files. The default is /usr/lib/debug.
 	DebugDirs []string
+	// Opened, if not nil, is given each file when a sample first falls in it. It must not block.
+	Opened func(*objfile.File)
 }
 
 // process is the operating system's view of our process.
@@ -37,6 +39,8 @@ type process interface {
 	role(Region) role
 	// paths lists where the file of a region may be.
 	paths(Region) []string
+	// original returns the part of a file that a region is a copy of, or else the region.
+	original(Region) Region
 	close()
 }
 
@@ -49,8 +53,9 @@ const (
 )
 
 // Table holds the executable mappings of our own process. One goroutine uses
-// it, but any may call [Table.ByID], [Table.Main] and [Table.Stats].
+// it, but any may call [Table.ByID], [Table.Main], [Table.Oldest], [Table.Fresh] and [Table.Stats].
 type Table struct {
+	opts    Options
 	process process
 	pool    *objfile.Pool
 	rules   *unwind.Cache
@@ -64,9 +69,10 @@ type Table struct {
 	nextScan   int64 // the earliest time for a scan that was not asked for
 	lastID     uint32
 
-	mu    sync.Mutex
-	byID  map[uint32]*Mapping
-	stats struct{ inDoubt, unreadable, dropped, failedScans atomic.Uint64 }
+	pruned atomic.Int64
+	mu     sync.Mutex
+	byID   map[uint32]*Mapping
+	stats  struct{ inDoubt, unreadable, dropped, failedScans atomic.Uint64 }
 }
 
 // Stats counts what a table could not do.
@@ -82,7 +88,7 @@ type Stats struct {
 func New(opts Options) *Table { return newTable(newProcess(opts.Memory), opts) }
 
 func newTable(p process, opts Options) *Table {
-	t := &Table{process: p, pool: objfile.NewPool(opts.Memory, opts.DebugDirs...), byID: make(map[uint32]*Mapping)}
+	t := &Table{opts: opts, process: p, pool: objfile.NewPool(opts.Memory, opts.DebugDirs...), byID: make(map[uint32]*Mapping)}
 	t.rules = unwind.NewCache(unwindBytes)
 	t.Rescan()
 	i := slices.IndexFunc(t.entries, func(e *entry) bool { return p.role(e.Region) == executable })
@@ -97,6 +103,12 @@ func newTable(p process, opts Options) *Table {
 // Main returns the mapping of the program's own code. It is never nil, but has
 // only a path where the system does not tell us more.
 func (t *Table) Main() *Mapping { return t.main }
+
+// Fresh returns another table, of the present mappings.
+func (t *Table) Fresh() *Table { return New(Options{Memory: t.opts.Memory}) }
+
+// Oldest returns a time before which no sample is still to be named, as [Table.Prune] was told.
+func (t *Table) Oldest() int64 { return t.pruned.Load() }
 
 // ByID returns the mapping with that ID, or nil if it was pruned.
 func (t *Table) ByID(id uint32) *Mapping {
@@ -160,6 +172,7 @@ func (t *Table) Prune(before int64) {
 	// The kernel reports no unmapping. Rarer scans would also leave more time in which
 	// a library that is gone could lend its names to one that was never seen.
 	t.scanIfCheap()
+	t.pruned.Store(before)
 	t.entries = slices.DeleteFunc(t.entries, func(e *entry) bool {
 		if last := e.last(); e.fixed || last.present() || last.time >= before {
 			e.forget(before - churnWindow)
@@ -226,21 +239,33 @@ func (t *Table) open(e *entry) *Mapping {
 	if e.mapping != nil {
 		return e.mapping
 	}
-	m := &Mapping{Region: e.Region, rules: t.rules}
-	if hasFile(e.Region) {
+	m := &Mapping{Region: t.original(e), rules: t.rules}
+	if hasFile(m.Region) || m.Region != e.Region {
 		var err error
-		if m.File, err = t.pool.Open(t.origin(e)); err == nil {
-			m.Bias = m.File.Bias
-		} else {
+		if m.File, err = t.pool.Open(t.origin(e, m.Region)); err != nil {
 			t.stats.unreadable.Add(1)
+		} else if m.Bias = m.File.Bias; t.opts.Opened != nil {
+			t.opts.Opened(m.File)
 		}
 	}
 	e.mapping = t.register(m)
 	return m
 }
 
-func (t *Table) origin(e *entry) objfile.Origin {
-	o := objfile.Origin{Region: e.Region, Paths: t.process.paths(e.Region)}
+// original returns the region of e, or the part of a file that it is a copy of.
+func (t *Table) original(e *entry) Region {
+	overlaps := func(o *entry) bool { return o != e && hasFile(o.Region) && o.Start < e.End && e.Start < o.End }
+	if e.last().kind == mapped && !hasFile(e.Region) && slices.ContainsFunc(t.entries, overlaps) {
+		t.scanIfCheap() // the kernel's record does not tell what lies around it
+	}
+	if r := t.process.original(e.Region); r != e.Region && t.isPresent(e) {
+		return r
+	}
+	return e.Region
+}
+
+func (t *Table) origin(e *entry, r Region) objfile.Origin {
+	o := objfile.Origin{Region: r, Paths: t.process.paths(r)}
 	o.Present = t.isPresent(e)
 	if i := slices.IndexFunc(e.history, sighting.present); i >= 0 {
 		o.Since = time.Now().Add(time.Duration(e.history[i].time - t.process.now()))

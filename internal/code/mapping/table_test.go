@@ -27,6 +27,7 @@ func (w *world) regions() ([]Region, time.Duration, error) {
 func (w *world) stillMapped(r Region) bool { w.checks++; return slices.Contains(w.mapped, r) }
 func (*world) role(Region) role            { return library }
 func (*world) paths(Region) []string       { return nil }
+func (*world) original(r Region) Region    { return r }
 func (*world) close()                      {}
 
 // set changes the mappings, lets a millisecond pass, and returns a time at which

@@ -1,10 +1,13 @@
 package objfile
 
 import (
+	"cmp"
 	"hash/crc32"
 	"io"
+	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 )
 
 const (
@@ -17,7 +20,9 @@ const (
 type debugFile struct {
 	mu       sync.Mutex
 	searched bool
+	closed   bool
 	disk     *diskFile
+	late     atomic.Bool // it was found by a later search
 }
 
 // DebugFile returns the separate debug file of f, or nil. It searches once, as
@@ -34,10 +39,47 @@ func (f *File) DebugFile() io.ReaderAt {
 	return f.debug.disk
 }
 
+// HasDebugInfo reports whether f has DWARF and symbols, or a debug file.
+func (f *File) HasDebugInfo() bool {
+	c, _ := f.Contents()
+	return c.Section(".symtab") != nil && cmp.Or(c.Section(".debug_info"), c.Section(".zdebug_info")) != nil || f.DebugFile() != nil
+}
+
+// SearchAgain looks for a debug file that may have arrived since the first search.
+func (f *File) SearchAgain() {
+	f.debug.mu.Lock()
+	defer f.debug.mu.Unlock()
+	if f.debug.disk == nil && !f.debug.closed {
+		f.debug.searched, f.debug.disk = true, f.findDebugFile()
+		f.debug.late.Store(f.debug.disk != nil)
+	}
+}
+
+// DebugFileCameLate reports whether [File.SearchAgain] has found a debug file.
+func (f *File) DebugFileCameLate() bool { return f.debug.late.Load() }
+
+// DebuginfodCache returns the folder in which clients of debuginfod keep their files,
+// as elfutils chooses it, or "".
+func DebuginfodCache() string {
+	if dir := os.Getenv("DEBUGINFOD_CACHE_PATH"); dir != "" {
+		return dir
+	}
+	if home, err := os.UserHomeDir(); err == nil {
+		old := filepath.Join(home, ".debuginfod_client_cache")
+		if _, err := os.Stat(old); err == nil {
+			return old
+		}
+	}
+	if dir, err := os.UserCacheDir(); err == nil {
+		return filepath.Join(dir, "debuginfod_client")
+	}
+	return ""
+}
+
 func (d *debugFile) close() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.searched = true; d.disk != nil {
+	if d.searched, d.closed = true, true; d.disk != nil {
 		d.disk.Close()
 	}
 }
@@ -45,7 +87,7 @@ func (d *debugFile) close() {
 func (f *File) findDebugFile() *diskFile {
 	link, sum := f.debugLink()
 	for _, path := range f.debugPaths(link) {
-		disk, err := f.pool.openDisk(path)
+		disk, err := f.pool.openDisk(0, path)
 		if err != nil {
 			continue
 		}
@@ -77,6 +119,9 @@ func (f *File) debugPaths(link string) []string {
 	if id := f.BuildID; len(id) > 2 {
 		for _, root := range f.pool.debugDirs {
 			paths = append(paths, filepath.Join(root, ".build-id", id[:2], id[2:]+".debug"))
+		}
+		if cache := DebuginfodCache(); cache != "" {
+			paths = append(paths, filepath.Join(cache, id, "debuginfo"))
 		}
 	}
 	if link == "" {

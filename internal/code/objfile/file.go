@@ -8,11 +8,16 @@ package objfile
 
 import (
 	"bytes"
+	"cmp"
 	"debug/elf"
 	"errors"
 	"io"
+	"path/filepath"
 	"slices"
+	"strings"
 	"time"
+
+	"github.com/selfperf/selfperf/unwind"
 
 	"github.com/selfperf/selfperf/internal/code/elffile"
 )
@@ -68,8 +73,8 @@ var (
 
 // Open finds the file that is mapped at o.
 func (p *Pool) Open(o Origin) (*File, error) {
-	for i, path := range o.Paths {
-		disk, err := p.openDisk(path, o.Paths[i+1:]...)
+	for i := range o.Paths {
+		disk, err := p.openDisk(o.Inode, o.Paths[i:]...)
 		if err != nil {
 			continue
 		}
@@ -156,6 +161,30 @@ func (f *File) Overwritten() bool {
 // Machine returns the processor that the file is for.
 func (f *File) Machine() elf.Machine { return f.header.Machine }
 
+// Name returns the name by which programs ask for a library, or else that of its file.
+func (f *File) Name() string {
+	return strings.ToValidUTF8(cmp.Or(f.soname(), filepath.Base(f.path)), "\uFFFD")
+}
+
+// UnwindTable returns the file's call-frame information, for the goroutine of the cache.
+func (f *File) UnwindTable(c *unwind.Cache) *unwind.Table {
+	table := unwind.NewTable(c, f)
+	if f.disk == nil {
+		table = unwind.NewImageTable(c, f.image())
+	}
+	table.SetDebugFile(f.DebugFile)
+	return table
+}
+
+// ReadCode fills p from an address in the file's headers, as far as its segment goes.
+func (f *File) ReadCode(p []byte, addr uint64) int {
+	off, size := f.header.Locate(addr)
+	if p = p[:min(uint64(len(p)), size)]; len(p) == 0 || elffile.ReadAt(f, p, off) != nil {
+		return 0
+	}
+	return len(p)
+}
+
 // ReadAt reads by file offset: from disk if it can, else from memory.
 func (f *File) ReadAt(p []byte, off int64) (int, error) {
 	if f.disk != nil {
@@ -175,8 +204,8 @@ func (f *File) ReadAt(p []byte, off int64) (int, error) {
 	return f.ifLoaded(f.readImage(p, off))
 }
 
-// Image reads the file as the loader laid it out, from its ELF header on.
-func (f *File) Image() io.ReaderAt {
+// image reads the file as the loader laid it out, from its ELF header on.
+func (f *File) image() io.ReaderAt {
 	return elffile.ReaderFunc(func(p []byte, off int64) (int, error) {
 		if f.pool.memory == nil {
 			return 0, errUnloaded

@@ -100,8 +100,8 @@ func (f *File) dynamicSections() []Section {
 	return f.readDynamic()
 }
 
-// readDynamic finds the dynamic symbols as the loader does.
-func (f *File) readDynamic() []Section {
+// dynamicTags reads the dynamic segment.
+func (f *File) dynamicTags() map[elf.DynTag]uint64 {
 	i := slices.IndexFunc(f.header.Segments, func(p elf.ProgHeader) bool { return p.Type == elf.PT_DYNAMIC })
 	if i < 0 {
 		return nil
@@ -114,6 +114,23 @@ func (f *File) readDynamic() []Section {
 	for b := range slices.Chunk(buf, 16) {
 		tags[elf.DynTag(le.Uint32(b))] = le.Uint64(b[8:])
 	}
+	return tags
+}
+
+func (f *File) soname() string {
+	tags := f.dynamicTags()
+	names, ok := f.dynamicOffset(tags[elf.DT_STRTAB])
+	if !ok || tags[elf.DT_SONAME] == 0 {
+		return ""
+	}
+	strtab := (&Contents{ReaderAt: f}).Cursor(NewJob(4*pageSize), &Section{Offset: names, Size: tags[elf.DT_STRSZ]}, 0)
+	strtab.Pos = tags[elf.DT_SONAME]
+	return strtab.Text()
+}
+
+// readDynamic finds the dynamic symbols as the loader does.
+func (f *File) readDynamic() []Section {
+	tags := f.dynamicTags()
 	symbols, ok1 := f.dynamicOffset(tags[elf.DT_SYMTAB])
 	names, ok2 := f.dynamicOffset(tags[elf.DT_STRTAB])
 	if !ok1 || !ok2 {

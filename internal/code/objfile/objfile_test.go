@@ -33,7 +33,7 @@ func TestPoolSharesFewDescriptors(t *testing.T) {
 		path := filepath.Join(dir, fmt.Sprint(i))
 		writeFile(t, path, []byte{byte(i)})
 		var err error
-		if disks[i], err = pool.openDisk(path); err != nil {
+		if disks[i], err = pool.openDisk(0, path); err != nil {
 			t.Fatal(err)
 		}
 	}

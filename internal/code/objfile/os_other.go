@@ -4,6 +4,6 @@ package objfile
 
 import "os"
 
-const openFlags = os.O_RDONLY
+func openFile(path string, _ uint64) (*os.File, error) { return os.Open(path) }
 
 func fileID(os.FileInfo) (dev, inode uint64) { return 0, 0 }

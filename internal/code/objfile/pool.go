@@ -14,6 +14,9 @@ const (
 	maxKeptBytes = 1 << 20 // copies of names from memory
 )
 
+// DescriptorDir has a link for each descriptor of the process.
+const DescriptorDir = "/proc/self/fd/"
+
 var (
 	errNotRegular = errors.New("not a regular file")
 	errReplaced   = errors.New("the file was replaced or deleted")
@@ -70,14 +73,14 @@ type stamp struct {
 	size, written int64
 }
 
-// openDisk opens the file at path. The other paths may lead to it later, when
-// that one no longer does.
-func (p *Pool) openDisk(path string, others ...string) (*diskFile, error) {
-	file, stamp, err := openRegular(path)
+// openDisk opens the file at the first path. The others may lead to it later, when
+// that one no longer does. Inode is needed only for a path in [DescriptorDir].
+func (p *Pool) openDisk(inode uint64, paths ...string) (*diskFile, error) {
+	file, stamp, err := openRegular(paths[0], inode)
 	if err != nil {
 		return nil, err
 	}
-	d := &diskFile{pool: p, paths: append([]string{path}, others...), stamp: stamp}
+	d := &diskFile{pool: p, paths: paths, stamp: stamp}
 	if err := d.adopt(file); err != nil {
 		return nil, err
 	}
@@ -85,11 +88,11 @@ func (p *Pool) openDisk(path string, others ...string) (*diskFile, error) {
 }
 
 // openRegular looks before it opens, since opening a device can have effects.
-func openRegular(path string) (*os.File, stamp, error) {
+func openRegular(path string, inode uint64) (*os.File, stamp, error) {
 	if _, err := regularStamp(os.Stat(path)); err != nil {
 		return nil, stamp{}, err
 	}
-	file, err := os.OpenFile(path, openFlags, 0)
+	file, err := openFile(path, inode)
 	if err != nil {
 		return nil, stamp{}, err
 	}
@@ -159,7 +162,7 @@ func (d *diskFile) touch() *os.File {
 
 func (d *diskFile) reopen() (*os.File, error) {
 	for _, path := range d.paths {
-		file, stamp, err := openRegular(path)
+		file, stamp, err := openRegular(path, d.stamp.inode)
 		if err != nil {
 			continue
 		}

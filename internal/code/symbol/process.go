@@ -3,8 +3,10 @@ package symbol
 import (
 	"github.com/selfperf/selfperf/internal/code/mapping"
 	"github.com/selfperf/selfperf/internal/code/symbol/native"
+	"github.com/selfperf/selfperf/internal/code/symbol/perfmap"
 	"github.com/selfperf/selfperf/internal/goruntime"
 	"github.com/selfperf/selfperf/internal/model"
+	"github.com/selfperf/selfperf/internal/platform/clock"
 	"github.com/selfperf/selfperf/internal/sample"
 )
 
@@ -13,8 +15,9 @@ const maxFailedSearches = 8
 
 // process is the [Files] of our own process.
 type process struct {
-	maps   *mapping.Table
-	native *native.Symbolizer
+	maps      *mapping.Table
+	native    *native.Symbolizer
+	generated *perfmap.Map
 
 	goFiles        []model.Mapping // the program, and the plugins met so far
 	failedSearches int
@@ -24,7 +27,7 @@ type process struct {
 // uses only those methods of maps that any goroutine may call. A mapping must not
 // be pruned before the profiles that have its ID are named.
 func ProcessFiles(maps *mapping.Table, names *native.Symbolizer) Files {
-	return &process{maps: maps, native: names, goFiles: []model.Mapping{maps.Main().Model()}}
+	return &process{maps: maps, native: names, generated: perfmap.New(), goFiles: []model.Mapping{maps.Main().Model()}}
 }
 
 func (p *process) Program() (model.Mapping, bool) { return p.goFiles[0], true }
@@ -54,7 +57,7 @@ func (p *process) findGoFile(addr uint64) (model.Mapping, bool) {
 	if _, isGo := goruntime.FuncAt(addr); !isGo || p.failedSearches == maxFailedSearches {
 		return model.Mapping{}, false
 	}
-	maps := mapping.New(mapping.Options{})
+	maps := p.maps.Fresh()
 	defer maps.Close()
 	m := maps.Lookup(addr, 0)
 	if m == nil {
@@ -71,14 +74,34 @@ func (p *process) Lines(frames []sample.Frame) [][]model.Line {
 		inMapping[f.Mapping] = append(inMapping[f.Mapping], i)
 	}
 	lines := make([][]model.Line, len(frames))
+	var fileless []int
 	for id, members := range inMapping {
-		addrs := make([]uint64, len(members))
-		for i, member := range members {
-			addrs[i] = frames[member].Addr
+		m := p.maps.ByID(id)
+		if m != nil && m.File == nil {
+			fileless = append(fileless, members...)
+			continue
 		}
-		for i, found := range p.native.Lines(p.maps.ByID(id), addrs) {
+		for i, found := range p.native.Lines(m, addresses(frames, members)) {
 			lines[members[i]] = found
 		}
 	}
+	if fileless == nil {
+		return lines
+	}
+	for i, name := range p.generated.Names(addresses(frames, fileless), p.maps.Oldest(), clock.Monotonic()) {
+		if name != "" {
+			lines[fileless[i]] = []model.Line{{Function: name, SystemName: name}}
+		} else {
+			p.native.CountUnnamed()
+		}
+	}
 	return lines
+}
+
+func addresses(frames []sample.Frame, indexes []int) []uint64 {
+	addrs := make([]uint64, len(indexes))
+	for i, index := range indexes {
+		addrs[i] = frames[index].Addr
+	}
+	return addrs
 }

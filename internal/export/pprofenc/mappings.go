@@ -19,7 +19,7 @@ func (ms mappings) of(l model.Location) *profile.Mapping {
 	switch {
 	case l.Mapping == model.NoMapping:
 		return nil
-	case len(l.Lines) > 0:
+	case l.Named():
 		return ms[l.Mapping].named
 	}
 	return ms[l.Mapping].unnamed
@@ -37,7 +37,7 @@ func usages(p *model.Profile) []usage {
 		if l.Mapping == model.NoMapping {
 			continue
 		}
-		if u := &all[l.Mapping]; len(l.Lines) > 0 {
+		if u := &all[l.Mapping]; l.Named() {
 			u.named, u.lines = true, u.lines || l.Lines[0].Line > 0
 		} else {
 			u.unnamed, u.lastUnnamed = true, max(u.lastUnnamed, l.Addr)

@@ -22,11 +22,13 @@ const (
 type function struct {
 	dwarf.Code
 	name      string // as the symbol table has it; empty if there is no symbol
+	label     string // stands in for the name if there is none
+	pending   bool   // the search for its symbol is unfinished, so it is not kept
 	described bool   // the debug information has had its say
 	used      uint64 // cache.clock when last asked for
 }
 
-func (f *function) size() int { return functionBytes + len(f.name) + f.Bytes }
+func (f *function) size() int { return functionBytes + len(f.name) + len(f.label) + f.Bytes }
 
 func (f *function) lines(addr uint64, demangled map[string]string) []model.Line {
 	frames := f.Frames(addr)
@@ -37,7 +39,10 @@ func (f *function) lines(addr uint64, demangled map[string]string) []model.Line 
 	// debug information.
 	outer := &frames[len(frames)-1]
 	if outer.Name = cmp.Or(f.name, outer.Name); outer.Name == "" {
-		return nil
+		if f.label == "" {
+			return nil
+		}
+		return []model.Line{{Function: f.label}}
 	}
 	lines := make([]model.Line, len(frames))
 	for i, fr := range frames {
@@ -59,7 +64,8 @@ type knownFile struct {
 	bytes     int
 	passCost  time.Duration // of the last pass over its debug information
 
-	damaged, noSymbols, noLines bool
+	damaged, noSymbols, noMini, noLines bool
+	lateDebugFile                       bool // what is known was read after that file had arrived
 }
 
 func (k *knownFile) find(addr uint64) *function {

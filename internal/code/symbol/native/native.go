@@ -68,23 +68,30 @@ func (s *Symbolizer) Stats() Stats {
 	return Stats{s.unnamed.Load(), s.damaged.Load(), s.linesDropped.Load()}
 }
 
-// Lines returns the functions at each of addrs, the innermost first, or nil for
-// an address without a name. Pass all addresses of a mapping at once. All
+// CountUnnamed counts an address that lies in no file, and has no name.
+func (s *Symbolizer) CountUnnamed() { s.unnamed.Add(1) }
+
+// Lines returns the functions at each of addrs, the innermost first. An address
+// without a symbol has none, or one that is not [model.Location.Named]. Pass all addresses of a mapping at once. All
 // mappings must come from one table, or be nil for addresses in none that is known.
 func (s *Symbolizer) Lines(m *mapping.Mapping, addrs []uint64) [][]model.Line {
 	lines := make([][]model.Line, len(addrs))
 	if m != nil && m.File != nil {
 		known := s.cache.file(m.ID)
+		if m.File.DebugFileCameLate() && !known.lateDebugFile {
+			known.functions, known.lateDebugFile = nil, true
+		}
 		s.learn(m, known, addrs)
 		for i, addr := range addrs {
 			if f := known.find(addr - m.Bias); f != nil {
 				lines[i] = f.lines(addr-m.Bias, known.demangled)
 			}
 		}
+		known.functions = slices.DeleteFunc(known.functions, func(f *function) bool { return f.pending })
 		s.cache.trim(known, s.opts.CacheBytes)
 	}
 	for _, l := range lines {
-		if l == nil {
+		if !(model.Location{Type: model.Native, Lines: l}).Named() {
 			s.unnamed.Add(1)
 		}
 	}
@@ -144,28 +151,34 @@ func (s *Symbolizer) open(m *mapping.Mapping, known *knownFile) source {
 // no symbol gets a function of its own, without a name.
 func (s *Symbolizer) findFunctions(src source, known *knownFile, addrs []uint64) []*function {
 	var found []*function
-	for _, search := range src.searches() {
-		if len(addrs) == 0 || known.noSymbols {
-			break
-		}
-		job := objfile.NewJob(s.opts.Steps)
-		symbols := search(job, addrs)
-		if job.Err() != nil {
-			s.fail(known, job.Err())
-			continue
-		}
+	take := func(symbols []symbol) {
 		var rest []uint64
-		for i, sym := range symbols {
-			if sym.name == "" {
-				rest = append(rest, addrs[i])
+		for i, addr := range addrs {
+			if symbols == nil || symbols[i].name == "" {
+				rest = append(rest, addr)
 			} else {
-				found = append(found, &function{Code: dwarf.Code{Lo: sym.lo, Hi: sym.hi}, name: sym.name})
+				found = append(found, &function{Code: dwarf.Code{Lo: symbols[i].lo, Hi: symbols[i].hi}, name: symbols[i].name})
 			}
 		}
 		addrs = rest
 	}
-	for _, addr := range addrs {
-		found = append(found, &function{Code: dwarf.Code{Lo: addr, Hi: addr + 1}})
+	if known.noSymbols {
+		return nil
+	}
+	for _, search := range src.searches() {
+		if len(addrs) == 0 {
+			break
+		}
+		job := objfile.NewJob(s.opts.Steps)
+		if symbols := search(job, addrs); job.Err() == nil {
+			take(symbols)
+		}
+		s.fail(known, job.Err())
+	}
+	symbols, later := s.findInMini(src, known, addrs)
+	take(symbols)
+	for _, f := range unnamedFunctions(src.file, addrs) {
+		f.pending, found = later, append(found, f)
 	}
 	return found
 }

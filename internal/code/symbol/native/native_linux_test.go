@@ -49,7 +49,7 @@ func TestDebugFiles(t *testing.T) {
 		onlyExported := func() {
 			t.Helper()
 			s, m := roomy(), load(t, path, root)
-			wantChains(t, s.Lines(m, hidden), "")
+			wantChains(t, s.Lines(m, hidden), labelOf("lib.so", hidden))
 			wantChains(t, s.Lines(m, exported), "exported")
 			if want := (Stats{Unnamed: uint64(len(hidden))}); s.Stats() != want {
 				t.Errorf("got %+v, want %+v", s.Stats(), want)

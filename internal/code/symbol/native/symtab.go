@@ -32,7 +32,7 @@ func (src source) searches() []search {
 	var list []search
 	add := func(c *objfile.Contents, name string) {
 		if table := c.Section(name); table != nil {
-			list = append(list, symbolTable{c, table, src.file.Machine()}.search)
+			list = append(list, symbolTable{contents: c, section: table, machine: src.file.Machine()}.search)
 		}
 	}
 	if src.debug != src.main {
@@ -48,6 +48,7 @@ type symbolTable struct {
 	contents *objfile.Contents
 	section  *objfile.Section
 	machine  elf.Machine
+	partial  bool // it leaves out the exported functions
 }
 
 // match is the symbols that share the best range found so far for an address.
@@ -142,7 +143,7 @@ func (s *scan) consider(job *objfile.Job, a alias, kind elf.SymType, sym match) 
 // lists every function: otherwise that would be taking the nearest name.
 func (t symbolTable) fillSizeless(s *scan) {
 	sections := t.contents.Sections
-	complete := t.section.Type == elf.SHT_SYMTAB && s.hasLocals
+	complete := t.section.Type == elf.SHT_SYMTAB && s.hasLocals && !t.partial
 	for i := len(s.addrs) - 2; i >= 0; i-- {
 		s.above[i] = min(s.above[i], s.above[i+1])
 	}

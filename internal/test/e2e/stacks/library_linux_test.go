@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/selfperf/selfperf/internal/test/e2e"
@@ -111,7 +112,7 @@ func TestDebugFiles(t *testing.T) {
 					if c.found {
 						return s.Has("d_inner", "d_hidden", "d_outer") && s.Frames[at].Line == lineOf(t, librarySource, "NAME(hidden)();")
 					}
-					return s.Frames[at-1].Name == "" && s.Frames[at].Line == 0
+					return strings.HasPrefix(s.Frames[at-1].Name, "libd.so+0x") && s.Frames[at].Line == 0
 				})
 			})
 		})
