@@ -44,6 +44,8 @@ type config struct {
 	output        string
 	outputFrom    string
 	outputMax     int64
+	history       string
+	historyMax    int64
 	slowThreshold time.Duration
 	exporters     []exporter.Exporter
 	noOTLP        bool
@@ -68,6 +70,9 @@ func configure(opts []Option) (*config, error) {
 	choose(s, &c.Engine, o.engine, "WithEngine", "SELFPERF_ENGINE", engineName, checkEngine)
 	choose(s, &c.Interval, o.interval, "WithInterval", "SELFPERF_INTERVAL", env.Duration, checkInterval)
 	choose(s, &c.outputMax, o.outputMax, "WithOutputMax", "SELFPERF_OUTPUT_MAX", env.Bytes, checkOutputMax)
+	c.historyMax = defaultHistoryMax
+	choose(s, &c.history, o.history, "WithHistory", "SELFPERF_HISTORY", verbatim, nil)
+	choose(s, &c.historyMax, o.historyMax, "WithHistoryMax", "SELFPERF_HISTORY_MAX", env.Bytes, checkHistoryMax)
 	choose(s, &c.slowThreshold, o.slowThreshold, "WithSlowThreshold", "SELFPERF_SLOW_THRESHOLD", durationOrOff, nil)
 	c.outputFrom = choose(s, &c.output, o.output, "WithOutput", "SELFPERF_OUTPUT", verbatim, nil)
 	c.BudgetSet = choose(s, &c.Budget, o.budget, "WithOverheadBudget", "SELFPERF_BUDGET", env.Share, checkBudget) != ""
@@ -225,7 +230,7 @@ func (c *config) whyDisabled() string {
 	switch {
 	case !c.enabled:
 		return "SELFPERF_ENABLED or WithEnabled is false"
-	case otlpenv.Disabled() && len(c.exporters) == 0 && c.output == "":
+	case otlpenv.Disabled() && len(c.exporters) == 0 && c.output == "" && c.history == "":
 		return "OTEL_SDK_DISABLED is true, and no other output is set"
 	}
 	return ""

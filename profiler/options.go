@@ -23,6 +23,8 @@ type options struct {
 	output        *string
 	debuginfod    *string
 	outputMax     *int64
+	history       *string
+	historyMax    *int64
 	slowThreshold *time.Duration
 	interval      *time.Duration
 	budget        *float64

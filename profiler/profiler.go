@@ -21,6 +21,7 @@ type Profiler struct {
 	delivery      *queue.Delivery
 	slowThreshold time.Duration
 	unregister    func()
+	history       keeper
 
 	stopCalled atomic.Bool
 	stopped    chan struct{}
@@ -85,12 +86,16 @@ func start(opts []Option) (*Profiler, error) {
 		return p, nil
 	}
 	exporters := cfg.openExporters()
+	p.history.Config = cfg.historyConfig()
 	cfg.Faults = cfg.faults
 	if p.session, err = session.Open(cfg.Config); err != nil {
 		return nil, err
 	}
 	p.delivery = queue.New(queue.Config{Logger: cfg.Logger}, exporters...)
 	p.session.Run(p.delivery.Send)
+	if p.history.Dir != "" {
+		p.keepHistory()
+	}
 	p.unregister = p.registerMetrics(cfg.meters, cfg.Logger)
 	running.Store(p)
 	return p, nil
@@ -118,11 +123,16 @@ func (p *Profiler) stop(ctx context.Context) error {
 	}
 	defer close(p.stopped)
 	defer running.Store(nil)
+	var err error
 	if p.started() {
 		p.unregister()
+		recorder := p.history.current(true)
 		p.session.Stop(ctx)
+		if recorder != nil {
+			err = recorder.Stop(ctx)
+		}
 	}
-	return p.delivery.Close(ctx)
+	return errors.Join(err, p.delivery.Close(ctx))
 }
 
 // disabled is true from the start of a profiler that a switch has turned off until its Stop.

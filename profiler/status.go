@@ -157,6 +157,7 @@ func (p *Profiler) status() Status {
 	for _, g := range r.Gaps {
 		s.Missing = append(s.Missing, Gap{What: g.What, Events: g.Events, Why: g.Why, Fix: g.Fix, Fault: g.Fault})
 	}
+	s.Missing = append(s.Missing, p.history.gaps()...)
 	for _, d := range p.delivery.Stats() {
 		e := ExporterStatus{
 			Name: d.Name, Exported: int64(d.Exported), Failed: int64(d.Failed), Dropped: int64(d.Dropped),

@@ -60,7 +60,7 @@ func Profiles(before, after *model.Profile, perRequest bool) (Result, error) {
 }
 
 func exposure(p *model.Profile, perRequest bool) (float64, string, error) {
-	switch level := model.IsLevel(p); {
+	switch level := p.IsLevel(); {
 	case level && perRequest:
 		return 0, "", errors.New("shows one moment, which has no value for each request")
 	case level:

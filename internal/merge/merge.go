@@ -13,10 +13,8 @@ import (
 // Merger adds up profiles of one event, which may come from different programs. It keeps
 // no hits. The zero value is empty.
 type Merger struct {
-	// ByFunction makes one location of all in a function, unless it has no name.
-	ByFunction bool
-	// Without has the keys of the tags to leave out.
-	Without map[string]bool
+	byFunction bool            // one location stands for all in a function
+	without    map[string]bool // the keys of the tags to leave out
 
 	p        *model.Profile
 	comments Comments
@@ -103,13 +101,13 @@ func (m *Merger) sample(stack []int32, tags tagSet) *model.Sample {
 func (m *Merger) tagSet(tags []model.Tag) tagSet {
 	m.key = m.key[:0]
 	for _, t := range tags {
-		if !m.Without[t.Key] {
+		if !m.without[t.Key] {
 			m.key = appendText(appendText(m.key, t.Key), t.Value)
 		}
 	}
 	set, ok := m.tagSets[string(m.key)]
 	if !ok {
-		set = tagSet{uint64(len(m.tagSets)), slices.DeleteFunc(slices.Clone(tags), func(t model.Tag) bool { return m.Without[t.Key] })}
+		set = tagSet{uint64(len(m.tagSets)), slices.DeleteFunc(slices.Clone(tags), func(t model.Tag) bool { return m.without[t.Key] })}
 		m.tagSets[string(m.key)] = set
 	}
 	return set
@@ -124,7 +122,7 @@ func (m *Merger) location(p *model.Profile, l model.Location) int32 {
 	if l.Mapping != model.NoMapping {
 		l.Mapping = m.mapping(p.Mappings[l.Mapping])
 	}
-	if m.ByFunction && len(l.Lines) > 0 {
+	if m.byFunction && l.Named() {
 		l.Addr, l.Lines = 0, slices.Clone(l.Lines)
 		for i := range l.Lines {
 			l.Lines[i].Line = 0
@@ -159,8 +157,7 @@ func (m *Merger) Limit(most int) {
 	if m.p == nil || len(m.p.Samples) <= most {
 		return
 	}
-	m.ByFunction, m.Without = true, uniqueKeys(m.p, m.Without)
-	m.comments.Add(coarseComments(m.Without))
+	m.Coarsen(m.p)
 	m.replace(*m.p)
 	smaller := *Resample(m.p, most/2)
 	m.comments.Add(smaller.Comments)

@@ -14,18 +14,20 @@ import (
 
 // Coarsen returns p without addresses, line numbers, and tags whose value is nearly always new.
 func Coarsen(p *model.Profile) *model.Profile {
-	m := Merger{ByFunction: true, Without: uniqueKeys(p, nil)}
+	var m Merger
+	m.Coarsen(p)
 	m.Add(p)
-	m.comments.Add(coarseComments(m.Without))
 	return m.Profile()
 }
 
-func coarseComments(without map[string]bool) []string {
+// Coarsen has the merger drop that detail from what it adds from now on. It judges tags by p.
+func (m *Merger) Coarsen(p *model.Profile) {
+	m.byFunction, m.without = true, uniqueKeys(p, m.without)
 	lines := []string{"line numbers were dropped to save room"}
-	for _, key := range slices.Sorted(maps.Keys(without)) {
+	for _, key := range slices.Sorted(maps.Keys(m.without)) {
 		lines = append(lines, fmt.Sprintf("the tag %s was dropped to save room", key))
 	}
-	return lines
+	m.comments.Add(lines)
 }
 
 // uniqueKeys returns known and the keys that, like the ID of a request, seldom repeat a value.

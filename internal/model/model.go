@@ -4,6 +4,7 @@
 package model
 
 import (
+	"strings"
 	"time"
 
 	"go.opentelemetry.io/otel/sdk/resource"
@@ -37,7 +38,7 @@ type Profile struct {
 // IsLevel reports whether the values are a state at the end of the window, which must not be
 // summed over time.
 func (p *Profile) IsLevel() bool {
-	switch p.ValueType.Name {
+	switch strings.TrimPrefix(p.ValueType.Name, IncidentPrefix) {
 	case "inuse_space", "goroutine", "goroutineleak", "resident":
 		return true
 	}
@@ -75,6 +76,14 @@ const (
 
 // RequestIDKey is the tag that names the request in the profiles of a slow one.
 const RequestIDKey = "request_id"
+
+// IncidentPrefix begins the event and the value type of an incident's exported profiles, so
+// that no backend adds them to the continuous ones.
+const IncidentPrefix = "incident_"
+
+// RequestsCounter begins the comment "requests: 123", which says how many requests the
+// program served during a profile.
+const RequestsCounter = "requests"
 
 // FrameType says whose code a location is.
 type FrameType uint8

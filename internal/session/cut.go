@@ -72,6 +72,7 @@ func (s *Session) publish(cuts []cut) {
 		s.faults.note(ourFault("a batch of profiles", err.Error()))
 	} else if len(batch.Profiles) > 0 {
 		s.deliver(batch)
+		s.tellTaps(batch)
 	}
 	s.publishSlow()
 	s.logGaps()

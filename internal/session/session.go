@@ -205,6 +205,7 @@ func (s *Session) Stop(ctx context.Context) {
 			last := s.unsubscribe(s.sampled())
 			s.settle(s.ended.monotonic)
 			s.publish(last)
+			s.finishTaps()
 		})
 	})
 	s.locked(func() { s.ended.cpu = clock.ProcessCPU() }) // which that cost is a share of

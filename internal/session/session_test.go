@@ -121,16 +121,16 @@ func TestTheReaderRunsWhileARuntimeProfileIsFlushed(t *testing.T) {
 
 func TestATapCountsBesideTheInterval(t *testing.T) {
 	s := open(t, engine.Runtime, "")
-	tap := s.Tap()
-	if p, err := tap.Cut(); p != nil || err != nil {
-		t.Errorf("without a CPU event, the tap has %v, %v", p, err)
+	tap := s.Tap(func(*model.Batch) {})
+	if p := tap.Cut(); p != nil {
+		t.Errorf("without a CPU event, the tap has %v", p)
 	}
 	st := s.addFake(parse(t, "cpu")[0], forProfiles, new(fakeStream))
 	s.assignRoles()
 	for want := int64(1); want <= 3; want++ {
 		st.Stack(&sample.Stack{Meta: sample.Meta{Count: 1, Value: want}})
-		if p, err := tap.Cut(); err != nil || len(p.Samples) != 1 || p.Samples[0].Value != want {
-			t.Errorf("the tap has %v, %v, want %d", p, err, want)
+		if p := tap.Cut(); len(p.Samples) != 1 || p.Samples[0].Value != want {
+			t.Errorf("the tap has %v, want %d", p, want)
 		}
 	}
 	if batch, _ := s.name(s.takeCuts(s.continuous)); batch.Profiles[0].Samples[0].Value != 6 {

@@ -32,6 +32,9 @@ type subscription struct {
 	since   moment
 	threads map[int32]bool
 	lastTID int32
+
+	requests int64 // that the program had served at since
+	tap      *Tap  // whose subscription it is, if any
 }
 
 func newSubscription(ev event.Event) *subscription {
@@ -40,6 +43,7 @@ func newSubscription(ev event.Event) *subscription {
 
 func (sub *subscription) join(st *stream) {
 	sub.stream, st.subscribers = st, append(st.subscribers, sub)
+	sub.requests, _ = st.session.Requests()
 }
 
 // mostThreadNames bounds the names that one profile has.
@@ -136,12 +140,16 @@ func (s *Session) cut(sub *subscription, end moment) cut {
 	if sub.event.Kind == event.Runtime {
 		c.header.CountType, c.header.ValueType, _ = goprof.Types(sub.event.Base)
 	}
+	requests, _ := s.Requests()
+	if requests > sub.requests && !sub.stream.records() {
+		c.header.Comments = append(c.header.Comments, fmt.Sprintf("%s: %d", model.RequestsCounter, requests-sub.requests))
+	}
 	if slices.Contains(s.continuous, sub) {
 		total := s.totals[sub.event.Name]
 		total.Add(c.interval.Stats())
 		s.totals[sub.event.Name] = total
 	}
-	sub.since, sub.lastTID = end, 0
+	sub.since, sub.lastTID, sub.requests = end, 0, requests
 	clear(sub.threads)
 	return c
 }

@@ -48,16 +48,14 @@ func (s *Session) Window(ctx context.Context, d time.Duration, events []event.Ev
 
 // Read returns the present state of events that are levels, such as heap and goroutine,
 // whether or not they are among the continuous ones.
-func (s *Session) Read(events []event.Event) (batch *model.Batch, err error) {
+func (s *Session) Read(events []event.Event) (*model.Batch, error) {
 	if err := s.enter(); err != nil {
 		return nil, err
 	}
 	defer s.workers.Done()
-	s.measure(func() {
-		var subs []*subscription
-		if subs, err = s.subscribeAll(events, forWindow); err == nil {
-			batch, err = s.name(s.unsubscribe(subs))
-		}
-	})
-	return batch, err
+	subs, err := s.subscribeAll(events, forWindow)
+	if err != nil {
+		return nil, err
+	}
+	return s.name(s.unsubscribe(subs))
 }

@@ -54,6 +54,10 @@ func WithMaxCaptures(n int) Option {
 //	/profile   a new recording: seconds, event and freq say what to record
 //	/snapshot  the flight recorder's profile of an event
 //	/slow      the list of slow requests in JSON, or with id the profile of one
+//	/history   the series and incidents between from and to, in JSON
+//	/window    the profile of that time, from [profiler.Profiler.History], which Handler turns on
+//	/incidents the list of incidents in JSON, or with id a profile of one
+//	/compare   [profiler.Compare] of two windows, or of an incident, in JSON
 //	/status    [profiler.Status] in JSON
 //	/doctor    [profiler.Report] and the available events in JSON
 //
@@ -66,7 +70,9 @@ func Handler(p *profiler.Profiler, opts ...Option) http.Handler {
 	if p == nil {
 		return newHandler(nil, opts...)
 	}
-	return newHandler(p, opts...)
+	h := newHandler(p, opts...)
+	h.history = p.History()
+	return h
 }
 
 // source is what the handler needs of a profiler.
@@ -85,11 +91,15 @@ type handler struct {
 	scrapes     chan struct{}
 	mayControl  bool
 	doctor      doctor
+
+	history      *profiler.History
+	historyOnly  bool
+	historyReads chan struct{}
 }
 
 func newHandler(s source, opts ...Option) *handler {
 	h := &handler{source: s, maxDuration: defaultMaxDuration, captures: make(chan struct{}, defaultMaxCaptures)}
-	h.scrapes = make(chan struct{}, maxScrapes)
+	h.scrapes, h.historyReads = make(chan struct{}, maxScrapes), make(chan struct{}, maxHistoryReads)
 	for _, opt := range opts {
 		if opt != nil {
 			opt.apply(h)
@@ -122,13 +132,19 @@ func (h *handler) route(w http.ResponseWriter, r *http.Request) error {
 		w.Header().Set("Allow", "GET, HEAD")
 		return refuse(http.StatusMethodNotAllowed, "method %s is not allowed; use GET", r.Method)
 	}
+	if serve := h.historyRoute(name); serve != nil && (h.source != nil || h.historyOnly) {
+		return serve(w, r)
+	}
+	if h.historyOnly && name != "" {
+		return refuse(http.StatusServiceUnavailable, "no profiler runs here: there are only the routes history, window, incidents and compare")
+	}
 	if source := pprof.Lookup(name); source != nil {
 		return h.serveRuntime(w, r, source)
 	}
 	if name == "trace" {
 		return h.serveTrace(w, r)
 	}
-	if h.source == nil {
+	if h.source == nil && !h.historyOnly {
 		return refuse(http.StatusServiceUnavailable, "web.Handler was given no profiler; see the error of profiler.Start")
 	}
 	switch name {
@@ -147,7 +163,7 @@ func (h *handler) route(w http.ResponseWriter, r *http.Request) error {
 		return serveReport(w, r, h.doctor.report)
 	default:
 		return refuse(http.StatusNotFound,
-			"unknown route %q (valid: profile, snapshot, slow, status, doctor, heap, allocs, goroutine, mutex, block, threadcreate, trace); the address of the page ends in a slash", name)
+			"unknown route %q (valid: profile, snapshot, slow, history, window, incidents, compare, status, doctor, heap, allocs, goroutine, mutex, block, threadcreate, trace); the address of the page ends in a slash", name)
 	}
 }
 

@@ -1,0 +1,179 @@
+package detect
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/selfperf/selfperf/internal/history/series"
+)
+
+const (
+	jumpPoints  = 5  // a jump lasts so many seconds
+	usualPoints = 60 // and is measured against so many before
+	startPoints = 5  // which are never the first of the process
+)
+
+// jump returns the last seconds if most of them pass a test against the minute before.
+func (d *Detector) jump(passes func(now, usual series.Point) bool) (now, usual series.Point, ok bool) {
+	n := len(d.recent)
+	if n < startPoints+2*jumpPoints {
+		return now, usual, false
+	}
+	last := d.recent[n-jumpPoints:]
+	usual = series.Sum(d.recent[startPoints : n-jumpPoints])
+	passed := 0
+	for _, p := range last {
+		if passes(p, usual) {
+			passed++
+		}
+	}
+	now = series.Sum(last)
+	return now, usual, passes(last[0], usual) && passed >= jumpPoints-1 && passes(now, usual)
+}
+
+func (d *Detector) cpuJumped(series.Reading) (float64, func() Finding) {
+	now, usual, ok := d.jump(func(now, usual series.Point) bool {
+		return now.Cores() >= max(2*usual.Cores(), usual.Cores()+0.25)
+	})
+	if !ok {
+		return 0, nil
+	}
+	return now.Cores(), func() Finding {
+		change := fmt.Sprintf("CPU rose from %.1f to %.1f cores", usual.Cores(), now.Cores())
+		if was, is := usual.PerSecond(usual.Requests), now.PerSecond(now.Requests); is >= 1.5*was+5 {
+			change += fmt.Sprintf(", and requests from %.0f to %.0f a second", was, is)
+		}
+		return Finding{Change: change, Since: now.Start, Before: usual}
+	}
+}
+
+func (d *Detector) slowSurged(series.Reading) (float64, func() Finding) {
+	n := len(d.recent)
+	if n < startPoints+2*jumpPoints {
+		return 0, nil
+	}
+	// Requests that one stall held up all end together, so a single second is enough.
+	const least, factor = 10, 4
+	now, usual := series.Sum(d.recent[n-jumpPoints:]), series.Sum(d.recent[startPoints:n-jumpPoints])
+	was, is := usual.PerSecond(usual.SlowRequests), now.PerSecond(now.SlowRequests)
+	if is < factor*was+least/now.Duration.Seconds() {
+		return 0, nil
+	}
+	return is, func() Finding {
+		return Finding{Change: fmt.Sprintf("slow requests rose from %.1f to %.1f a second", was, is), Since: now.Start, Before: usual}
+	}
+}
+
+// throttled needs no change: a quota that always runs out is one long episode.
+func (d *Detector) throttled(r series.Reading) (float64, func() Finding) {
+	const share, leastPeriods = 0.25, 10
+	n := len(d.recent)
+	if n < startPoints+2*jumpPoints {
+		return 0, nil
+	}
+	now := series.Sum(d.recent[n-jumpPoints:])
+	if now.ThrottledPeriods < leastPeriods || now.Throttled() < share || d.recent[n-jumpPoints].ThrottledPeriods == 0 {
+		return 0, nil
+	}
+	return now.Throttled(), func() Finding {
+		return Finding{Since: now.Start, Before: d.recent[n-jumpPoints-1], Change: fmt.Sprintf(
+			"the CPU quota of %.3g cores ran out in %.0f%% of its periods", r.Quota, 100*now.Throttled())}
+	}
+}
+
+// nearLimit holds from a program's first second, and looks ahead, since the kernel gives no warning.
+func (d *Detector) nearLimit(r series.Reading) (float64, func() Finding) {
+	const ahead = 3 // seconds
+	describe := func(format string, used, limit int64) (float64, func() Finding) {
+		return float64(used) / float64(limit), func() Finding {
+			return Finding{Change: fmt.Sprintf(format, Size(used), Size(limit)), Since: d.memory.since(), Before: d.memory.normal}
+		}
+	}
+	growth := max(0, r.GroupMemory-d.last.GroupMemory)
+	if d.last.GroupMemory == 0 {
+		growth = 0
+	}
+	switch {
+	case r.MemoryLimit > 0 && (r.GroupMemory >= r.MemoryLimit/10*9 || r.GroupMemory >= r.MemoryLimit/3*2 && r.GroupMemory+ahead*growth >= r.MemoryLimit):
+		return describe("memory reached %s of the cgroup's limit of %s", r.GroupMemory, r.MemoryLimit)
+	case r.GoLimit > 0 && r.LiveHeap >= r.GoLimit/10*8: // garbage may fill the rest, by design
+		return describe("the live heap reached %s, with GOMEMLIMIT at %s", r.LiveHeap, r.GoLimit)
+	}
+	return 0, nil
+}
+
+func (d *Detector) memoryDoubled(r series.Reading) (float64, func() Finding) {
+	before, ok := d.memory.multiplied(r.Point, r.Private, 2, 64<<20, d.age)
+	if !ok {
+		return 0, nil
+	}
+	return float64(r.Private), func() Finding {
+		change := fmt.Sprintf("resident memory rose from %s to %s", Size(before.Resident), Size(r.Resident))
+		return Finding{Change: change, Since: before.End(), Before: before}
+	}
+}
+
+func (d *Detector) goroutinesMultiplied(r series.Reading) (float64, func() Finding) {
+	// Those that a burst of requests starts are gone within a second or two.
+	lasting := r.Goroutines
+	for _, p := range d.recent[max(0, len(d.recent)-3):] {
+		lasting = min(lasting, p.Goroutines)
+	}
+	point := r.Point
+	point.Goroutines = lasting
+	before, ok := d.goroutines.multiplied(point, lasting, 3, 500, d.age)
+	if !ok {
+		return 0, nil
+	}
+	return float64(lasting), func() Finding {
+		return Finding{Change: fmt.Sprintf("goroutines rose from %d to %d", before.Goroutines, r.Goroutines), Since: before.End(), Before: before}
+	}
+}
+
+// level follows a number that a leak raises, however slowly.
+type level struct {
+	base    int64        // where it has settled, or 0 while the program starts
+	normal  series.Point // the last point at that level
+	recent  []int64
+	highest int64 // since the base was last lowered
+	lowered time.Duration
+}
+
+func (l *level) since() time.Time { return l.normal.End() }
+
+// multiplied reports whether value has grown by a factor and by least, and from which point.
+// It then takes value for the new base.
+func (l *level) multiplied(p series.Point, value, factor, least int64, now time.Duration) (before series.Point, ok bool) {
+	const settling, longestStart, lowering = 10, 5 * time.Minute, 10 * time.Minute
+	if l.base == 0 {
+		if l.normal.Duration == 0 {
+			l.normal = p
+		}
+		// A program that loads its data grows for a while.
+		l.recent = append(l.recent[max(0, len(l.recent)-settling+1):], value)
+		if len(l.recent) == settling && (value < l.recent[0]+l.recent[0]/10+least/8 || now > longestStart) {
+			l.base, l.normal, l.lowered = max(1, slices.Max(l.recent)), p, now
+		}
+		return before, false
+	}
+	if l.highest = max(l.highest, value); now-l.lowered > lowering {
+		l.base, l.highest, l.lowered = max(1, min(l.base, l.highest)), 0, now
+	}
+	before, ok = l.normal, value >= factor*l.base && value >= l.base+least
+	if ok {
+		l.base = value
+	}
+	if value <= l.base+l.base/20 {
+		l.normal = p
+	}
+	return before, ok
+}
+
+// Size returns a number of bytes for people.
+func Size(bytes int64) string {
+	if bytes >= 10<<30 {
+		return fmt.Sprintf("%.1f GiB", float64(bytes)/(1<<30))
+	}
+	return fmt.Sprintf("%d MiB", (bytes+1<<19)>>20)
+}

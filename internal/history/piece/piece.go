@@ -1,0 +1,178 @@
+// Package piece is the format in which history keeps the profiles of one event.
+//
+// A piece grows by a slice each second or so. The fields of a protocol buffer may repeat and
+// come in any order, so each slice only appends its samples, and the names that are new, to
+// one pprof message. Wherever a piece is cut off between two slices, it is a whole profile.
+//
+// A sealed piece is that message in gzip, so a standard pprof file. The times of its slices,
+// and the points of the series, are a [Record] in the extra field of gzip's header.
+package piece
+
+import (
+	"bytes"
+	"compress/gzip"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/selfperf/selfperf/internal/export/pprofdec"
+	"github.com/selfperf/selfperf/internal/history/series"
+	"github.com/selfperf/selfperf/internal/merge"
+	"github.com/selfperf/selfperf/internal/model"
+)
+
+// Piece is a profile with the times of its parts. Appending leaves a copy of it valid.
+type Piece struct {
+	Event  string
+	Slices []Slice
+	Points []series.Point
+	Data   []byte // the pprof message without its times and counters, or the whole file after Unseal
+}
+
+// Slice is the samples of one span of time. That of a level, such as the heap, has no length.
+type Slice struct {
+	Start    time.Time
+	Duration time.Duration
+	Samples  int      // they follow those of the slice before
+	Counters []string // its comments that add up
+}
+
+// Append adds what comes next in time.
+func (p *Piece) Append(next Piece) {
+	p.Event, p.Data = next.Event, append(p.Data, next.Data...)
+	p.Slices, p.Points = append(p.Slices, next.Slices...), append(p.Points, next.Points...)
+}
+
+// Span returns the time that the slices cover, or without any the points.
+func (p *Piece) Span() (start time.Time, d time.Duration) {
+	for i, s := range p.Slices {
+		if i == 0 {
+			start = s.Start
+		}
+		d += s.Duration
+	}
+	if len(p.Slices) == 0 {
+		sum := series.Sum(p.Points)
+		return sum.Start, sum.Duration
+	}
+	last := p.Slices[len(p.Slices)-1]
+	return start, max(d, last.Start.Add(last.Duration).Sub(start))
+}
+
+// Profile returns the consecutive slices that pass a test, or nil if none does.
+func (p *Piece) Profile(wanted func(Slice) bool) (*model.Profile, error) {
+	first := slices.IndexFunc(p.Slices, wanted)
+	if first < 0 {
+		return nil, nil
+	}
+	profile, err := pprofdec.Read(p.Data)
+	if err != nil {
+		return nil, err
+	}
+	var comments merge.Comments
+	comments.Add(slices.DeleteFunc(profile.Comments, merge.IsCounter))
+	skipped, taken, chosen := 0, 0, Piece{}
+	for i, s := range p.Slices {
+		if i < first {
+			skipped += s.Samples
+		} else if !wanted(s) {
+			break
+		} else {
+			taken, chosen.Slices = taken+s.Samples, append(chosen.Slices, s)
+			comments.Add(s.Counters)
+		}
+	}
+	if skipped+taken > len(profile.Samples) {
+		return nil, errors.New("it has fewer samples than its header says")
+	}
+	profile.Event, profile.Samples, profile.Comments = p.Event, profile.Samples[skipped:skipped+taken], comments.Lines()
+	profile.Start, profile.Duration = chosen.Span()
+	return profile, nil
+}
+
+// All is the test that every slice passes.
+func All(Slice) bool { return true }
+
+// extraID marks our subfield of gzip's extra field.
+const extraID = "sp"
+
+// A compressor takes over a megabyte.
+var compressors = sync.Pool{New: func() any {
+	zw, _ := gzip.NewWriterLevel(nil, gzip.BestSpeed) // the level is valid
+	return zw
+}}
+
+// Seal returns the piece as a pprof file.
+func (p *Piece) Seal() []byte {
+	header := Piece{Event: p.Event, Slices: p.Slices, Points: p.Points}
+	record := header.Record()
+	var file bytes.Buffer
+	zw := compressors.Get().(*gzip.Writer)
+	defer compressors.Put(zw)
+	zw.Reset(&file)
+	if len(record) < math.MaxUint16-4 {
+		zw.Extra = append(binary.LittleEndian.AppendUint16([]byte(extraID), uint16(len(record))), record...)
+	}
+	_, _ = zw.Write(p.Data) // a bytes.Buffer takes every write
+	_, _ = zw.Write(p.trailer())
+	_ = zw.Close()
+	zw.Reset(nil)
+	return bytes.Clone(file.Bytes())
+}
+
+// ReadHeader returns a sealed piece without its data, and reads little more than that needs.
+func ReadHeader(r io.Reader) (Piece, error) {
+	zr, err := gzip.NewReader(r)
+	if err != nil {
+		return Piece{}, fmt.Errorf("its header is damaged: %w", err)
+	}
+	extra, ok := bytes.CutPrefix(zr.Extra, []byte(extraID))
+	if !ok || len(extra) < 2 {
+		return Piece{}, errors.New("its header lacks the times of its samples")
+	}
+	p, _, err := ParseRecord(extra[2:])
+	return p, err
+}
+
+// Unseal returns the piece in a file. If only the header is damaged, it is one slice of no
+// known event.
+func Unseal(file []byte) (Piece, error) {
+	p, err := ReadHeader(bytes.NewReader(file))
+	if p.Data = file; err == nil {
+		return p, nil
+	}
+	profile, err := pprofdec.Read(file)
+	if err != nil {
+		return Piece{}, err
+	}
+	counters := slices.DeleteFunc(profile.Comments, func(line string) bool { return !merge.IsCounter(line) })
+	return Piece{Data: file, Slices: []Slice{{profile.Start, profile.Duration, len(profile.Samples), counters}}}, nil
+}
+
+// Of returns a profile as a piece that takes about so many bytes or fewer once it is sealed.
+func Of(p *model.Profile, bytes int) Piece {
+	const compression, leastSampleSize = 3, 24
+	room := compression * bytes
+	for coarse := false; ; coarse = true {
+		n := room / leastSampleSize
+		if len(p.Samples) <= n {
+			whole := new(Encoder).Encode(p)
+			if len(whole.Data) <= room || len(p.Samples) <= 8 {
+				return whole
+			}
+			n = int(0.8 * float64(len(p.Samples)) * float64(room) / float64(len(whole.Data)))
+		}
+		if !coarse {
+			p = merge.Coarsen(p)
+		} else if smaller := merge.Resample(p, n); len(smaller.Samples) < len(p.Samples) {
+			p = smaller
+		} else {
+			return new(Encoder).Encode(p)
+		}
+	}
+}

@@ -1,0 +1,78 @@
+// Package series measures the few numbers that history keeps beside its profiles.
+package series
+
+import (
+	"time"
+)
+
+// Point is what the process did in one span of time.
+type Point struct {
+	Start    time.Time
+	Duration time.Duration
+
+	// These add up over time.
+	CPU, GC                   time.Duration
+	GCCycles                  int64
+	Periods, ThrottledPeriods int64 // of the cgroup's CPU quota
+	Requests, SlowRequests    int64
+
+	// These are the state at the end. A sum of points has the highest.
+	Resident    int64
+	GoMemory    int64 // all that the runtime holds, and has not returned to the system
+	LiveHeap    int64
+	MemoryLimit int64 // of the cgroup, or 0
+	Goroutines  int64
+}
+
+// End returns when the point ends.
+func (p Point) End() time.Time { return p.Start.Add(p.Duration) }
+
+// Cores returns the mean number of busy processors.
+func (p Point) Cores() float64 { return p.PerSecond(int64(p.CPU)) / float64(time.Second) }
+
+// PerSecond returns the rate of one of the point's counts.
+func (p Point) PerSecond(count int64) float64 { return float64(count) / max(p.Duration, 1).Seconds() }
+
+// Throttled returns the share of periods in which the quota ran out.
+func (p Point) Throttled() float64 { return float64(p.ThrottledPeriods) / float64(max(1, p.Periods)) }
+
+// Sum returns consecutive points as one.
+func Sum(points []Point) (sum Point) {
+	for i, p := range points {
+		if i == 0 {
+			sum.Start = p.Start
+		}
+		sum.Duration += p.Duration
+		sum.CPU += p.CPU
+		sum.GC += p.GC
+		sum.GCCycles += p.GCCycles
+		sum.Periods += p.Periods
+		sum.ThrottledPeriods += p.ThrottledPeriods
+		sum.Requests += p.Requests
+		sum.SlowRequests += p.SlowRequests
+		sum.Resident, sum.GoMemory = max(sum.Resident, p.Resident), max(sum.GoMemory, p.GoMemory)
+		sum.LiveHeap, sum.MemoryLimit = max(sum.LiveHeap, p.LiveHeap), max(sum.MemoryLimit, p.MemoryLimit)
+		sum.Goroutines = max(sum.Goroutines, p.Goroutines)
+	}
+	return sum
+}
+
+// ClockStep is how far the wall clock may be from where the monotonic one puts it.
+const ClockStep = 2 * time.Second
+
+// Coarsen sums up neighbours, so that about n points are left. It keeps gaps.
+func Coarsen(points []Point, n int) (coarse []Point) {
+	if len(points) <= n {
+		return points
+	}
+	step := Sum(points).Duration / time.Duration(n)
+	for len(points) > 0 {
+		count, length := 1, points[0].Duration
+		for count < len(points) && length+points[count].Duration/2 < step && points[count].Start.Sub(points[count-1].End()).Abs() < ClockStep {
+			length += points[count].Duration
+			count++
+		}
+		coarse, points = append(coarse, Sum(points[:count])), points[count:]
+	}
+	return coarse
+}

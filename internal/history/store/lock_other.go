@@ -1,0 +1,10 @@
+//go:build (!unix && !windows) || aix
+
+package store
+
+import (
+	"errors"
+	"os"
+)
+
+func lockOpen(*os.File, bool) error { return errors.ErrUnsupported }
