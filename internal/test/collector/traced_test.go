@@ -129,7 +129,7 @@ func TestLinkedSamplesBelongToTheirSpans(t *testing.T) {
 				p := start(t, collector.address, profiler.WithEvents("cpu/freq=997/"))
 				tp := profiler.TracerProvider(sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(recorder)))
 				// When this ends, the server has stopped and so have all its spans.
-				t.Run("load", func(t *testing.T) { load(t, c.serve(t, service{tracer: tp.Tracer("test")}, tp, otelFirst)) })
+				t.Run("load", func(t *testing.T) { sendLoad(t, c.serve(t, service{tracer: tp.Tracer("test")}, tp, otelFirst)) })
 				check(t, p.Stop(t.Context()))
 				checkLinks(t, readOTLP(collector.received()...), recorder.Ended(), c.key, c.value)
 			})
@@ -137,8 +137,8 @@ func TestLinkedSamplesBelongToTheirSpans(t *testing.T) {
 	}
 }
 
-// load makes 64 requests of 12 ms or more, eight at a time.
-func load(t *testing.T, call func(string) error) {
+// sendLoad makes 64 requests of 12 ms or more, eight at a time.
+func sendLoad(t *testing.T, call func(string) error) {
 	var wg sync.WaitGroup
 	for client := range 8 {
 		wg.Go(func() {
