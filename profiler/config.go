@@ -19,7 +19,9 @@ import (
 	"github.com/selfperf/selfperf/internal/engine"
 	"github.com/selfperf/selfperf/internal/event"
 	"github.com/selfperf/selfperf/internal/export/otlpenv"
+	"github.com/selfperf/selfperf/internal/model"
 	"github.com/selfperf/selfperf/internal/platform/env"
+	"github.com/selfperf/selfperf/internal/request/tagframes"
 	"github.com/selfperf/selfperf/internal/session"
 )
 
@@ -63,6 +65,7 @@ func configure(opts []Option) (*config, error) {
 	c := &config{enabled: true, exporters: o.exporters, noOTLP: o.noOTLP, meters: o.meters}
 	c.Logger = slog.New(containedHandler{cmp.Or(o.logger, slog.Default()).Handler()})
 	c.Engine, c.Interval, c.Budget = engine.Auto, defaultInterval, defaultBudget
+	c.RuntimeTags = []string{routeKey, "rpc.method"}
 	s := &c.sources
 
 	choose(s, &c.enabled, o.enabled, "WithEnabled", "SELFPERF_ENABLED", env.Bool, nil)
@@ -74,6 +77,7 @@ func configure(opts []Option) (*config, error) {
 	choose(s, &c.history, o.history, "WithHistory", "SELFPERF_HISTORY", verbatim, nil)
 	choose(s, &c.historyMax, o.historyMax, "WithHistoryMax", "SELFPERF_HISTORY_MAX", env.Bytes, checkHistoryMax)
 	choose(s, &c.slowThreshold, o.slowThreshold, "WithSlowThreshold", "SELFPERF_SLOW_THRESHOLD", durationOrOff, nil)
+	choose(s, &c.RuntimeTags, o.runtimeTags, "WithRuntimeTags", "SELFPERF_RUNTIME_TAGS", tagKeys, checkTagKeys)
 	c.outputFrom = choose(s, &c.output, o.output, "WithOutput", "SELFPERF_OUTPUT", verbatim, nil)
 	c.BudgetSet = choose(s, &c.Budget, o.budget, "WithOverheadBudget", "SELFPERF_BUDGET", env.Share, checkBudget) != ""
 	c.EngineInCode, c.EventsInCode, c.RecorderInCode = o.engine != nil, o.events != nil, o.recorder != nil
@@ -107,6 +111,25 @@ func durationOrOff(value string) (time.Duration, error) {
 func (c *config) setDebuginfod(list string) (err error) {
 	c.Debuginfod, err = debuginfod.ParseServers(list)
 	return err
+}
+
+func tagKeys(value string) ([]string, error) {
+	if on, err := env.Bool(value); err == nil && !on {
+		return nil, nil
+	}
+	return env.List(value), nil
+}
+
+func checkTagKeys(keys []string) error {
+	for _, key := range keys {
+		if key == model.TraceIDKey || key == model.SpanIDKey || key == model.SpanNameKey {
+			return fmt.Errorf("leave out %s: a span changes it without a call that could carry it", key)
+		}
+	}
+	if len(keys) > tagframes.MaxKeys {
+		return fmt.Errorf("give at most %d keys, not %d", tagframes.MaxKeys, len(keys))
+	}
+	return nil
 }
 
 func checkEngine(name string) error {

@@ -6,6 +6,7 @@ import (
 	"go.opentelemetry.io/otel/attribute"
 
 	"github.com/selfperf/selfperf/internal/request/labels"
+	"github.com/selfperf/selfperf/internal/request/tagframes"
 )
 
 // Do calls f with tags on the calling goroutine and on those that f starts.
@@ -20,6 +21,10 @@ func Do(ctx context.Context, f func(context.Context), tags ...attribute.KeyValue
 	var room [4]labels.Label
 	ctx, saved := labels.Replace(orBackground(ctx), appendTags(room[:0], tags))
 	defer saved.Restore()
+	if tagframes.On() {
+		tagframes.Call(ctx, f)
+		return
+	}
 	f(ctx)
 }
 

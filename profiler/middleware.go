@@ -7,6 +7,7 @@ import (
 
 	"github.com/selfperf/selfperf/internal/request/capture"
 	"github.com/selfperf/selfperf/internal/request/labels"
+	"github.com/selfperf/selfperf/internal/request/tagframes"
 )
 
 // The tags of an HTTP request, as OpenTelemetry's conventions name them.
@@ -93,6 +94,10 @@ func (m *middleware) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		}
 		served.end()
 	}()
+	if tagframes.On() {
+		tagframes.Serve(m.next, w, inner)
+		return
+	}
 	m.next.ServeHTTP(w, inner)
 }
 

@@ -2,6 +2,7 @@ package profiler
 
 import (
 	"log/slog"
+	"slices"
 	"strings"
 	"time"
 
@@ -22,6 +23,7 @@ type options struct {
 	engine        *string
 	output        *string
 	debuginfod    *string
+	runtimeTags   *[]string
 	outputMax     *int64
 	history       *string
 	historyMax    *int64
@@ -113,6 +115,16 @@ func WithOutputMax(bytes int64) Option {
 // is ten seconds, and the least 10 ms.
 func WithInterval(d time.Duration) Option {
 	return option(func(o *options) { o.interval = &d })
+}
+
+// WithRuntimeTags names the tags that the events heap, allocs, mutex and block carry, as
+// SELFPERF_RUNTIME_TAGS does: at most 8, and by default http.route and rpc.method. They are those
+// of the innermost [Do], [DoRequest], [Middleware] or interceptor on the same goroutine; see [Bind].
+//
+// The runtime keeps a record for each stack under each set of values, and never frees one. So past
+// 512 values of a key, 3,839 sets, or about 12 MiB of such records, a value is "[other]".
+func WithRuntimeTags(keys ...string) Option {
+	return option(func(o *options) { o.runtimeTags = new(slices.Clone(keys)) })
 }
 
 // WithResource describes the service. Its attributes beat those of the environment.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/selfperf/selfperf/internal/request/capture"
 	"github.com/selfperf/selfperf/internal/request/labels"
+	"github.com/selfperf/selfperf/internal/request/tagframes"
 )
 
 // Request describes one unit of work for [DoRequest].
@@ -36,6 +37,10 @@ func DoRequest(ctx context.Context, r Request, f func(context.Context)) {
 	var room [8]labels.Label
 	ctx, served := beginRequest(orBackground(ctx), r.SlowThreshold, capture.Request{ID: r.ID, Name: r.Name}, appendTags(room[:0], r.Tags))
 	defer served.end()
+	if tagframes.On() {
+		tagframes.Call(ctx, f)
+		return
+	}
 	f(ctx)
 }
 

@@ -82,6 +82,7 @@ type EventStatus struct {
 	Truncated int64 // samples that have a [truncated] frame
 	Untagged  int64 // samples whose tags could not be read
 	TagsCut   int64 // samples with a tag past the limits
+	TagsOther int64 // samples with the value [other]: see [WithRuntimeTags]
 	Throttled int64 // times that the kernel paused the event
 
 	// ShedTimes, ShedTags and ShedStacks count the samples that lost their time, their
@@ -176,7 +177,7 @@ func eventStatus(e *session.EventReport) EventStatus {
 		Name: e.Event.Name, Engine: Engine(e.Engine), Rate: e.Rate, Period: e.Period, CallGraph: CallGraph(e.CallGraph),
 		KernelFrames: e.KernelFrames, NativeFrames: e.NativeFrames, Tags: e.Tags, Multiplexed: e.Running,
 		PerfThreads: e.PerfThreads, TimerThreads: e.TimerThreads, MissedThreads: e.MissedThreads,
-		Samples: e.Samples, Lost: e.Lost, Truncated: e.Truncated, Untagged: e.Untagged, TagsCut: e.TagsCut,
+		Samples: e.Samples, Lost: e.Lost, Truncated: e.Truncated, Untagged: e.Untagged, TagsCut: e.TagsCut, TagsOther: e.TagsOther,
 		Throttled: e.Throttled, ShedTimes: e.ShedHits, ShedTags: e.ShedTags, ShedStacks: e.ShedStacks,
 	}
 }

@@ -20,7 +20,7 @@ func (s Status) String() string {
 	for _, e := range s.Events {
 		lines = append(lines, fmt.Sprintf("event %s: %s; %d samples, %d lost, %d truncated, %d untagged%s",
 			e.Name, e.method(), e.Samples, e.Lost, e.Truncated, e.Untagged, counts(
-				count{e.TagsCut, "with tags cut"}, count{e.Throttled, "throttled"}, count{e.ShedTimes, "times shed"},
+				count{e.TagsCut, "with tags cut"}, count{e.TagsOther, "with a tag [other]"}, count{e.Throttled, "throttled"}, count{e.ShedTimes, "times shed"},
 				count{e.ShedTags, "tags shed"}, count{e.ShedStacks, "stacks shed"})))
 	}
 	if s.Recorder != nil {

@@ -57,6 +57,7 @@ type Info struct {
 	KernelFrames bool
 	NativeFrames bool
 	Tags         bool
+	TagsOther    int64 // samples with a tag whose value was past a bound
 	Gaps         []Gap
 
 	CallGraph string // how native frames are unwound; empty if there are none

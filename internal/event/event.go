@@ -19,7 +19,7 @@ const (
 	Software                   // counted by the kernel
 	Hardware                   // counted by a PMU: generic, cache, raw and PMU events
 	Tracepoint                 // subsystem:name
-	Runtime                    // heap, allocs, mutex, block and goroutine
+	Runtime                    // heap, allocs, mutex, block, goroutine, goroutineleak and resident
 )
 
 // CallGraph says how native stacks are unwound.

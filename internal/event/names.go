@@ -59,6 +59,8 @@ func knownEvents() []known {
 		{"mutex", Runtime, ns, 0, 0},
 		{"block", Runtime, ns, 0, 0},
 		{"goroutine goroutines", Runtime, count, 0, 0},
+		{"goroutineleak goroutine-leak", Runtime, count, 0, 0},
+		{"resident rss", Runtime, "bytes", 0, 0},
 	}
 }
 

@@ -64,19 +64,26 @@ func fieldOffset(t reflect.Type, path string, size uintptr) (uint64, error) {
 //go:linkname typelinks reflect.typelinks
 func typelinks() (sections []unsafe.Pointer, offsets [][]int32)
 
-// typeOfG returns the type runtime.g, from the list of types that the linker
-// keeps for package reflect.
+// typeOfG returns the type runtime.g.
 func typeOfG() (reflect.Type, error) {
+	if t, ok := typeNamed("*runtime.g"); ok {
+		return t.Elem(), nil
+	}
+	return nil, errors.New("the program does not describe runtime.g")
+}
+
+// typeNamed finds a pointer or slice type in the list that the linker keeps for package reflect.
+func typeNamed(name string) (reflect.Type, bool) {
 	sections, offsets := typelinks()
 	for i, section := range sections {
 		for _, offset := range offsets[i] {
 			// An interface is a type and a value. TypeOf reads only the type.
 			var v any
 			(*[2]unsafe.Pointer)(unsafe.Pointer(&v))[0] = unsafe.Add(section, offset)
-			if t := reflect.TypeOf(v); t.Kind() == reflect.Pointer && t.String() == "*runtime.g" {
-				return t.Elem(), nil
+			if t := reflect.TypeOf(v); t.String() == name {
+				return t, true
 			}
 		}
 	}
-	return nil, errors.New("the program does not describe runtime.g")
+	return nil, false
 }

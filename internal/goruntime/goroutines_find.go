@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
-	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -23,13 +22,7 @@ func (gs *Goroutines) findList() error {
 		if !ok {
 			continue
 		}
-		end, _ := f.extent()
-		code := make([]byte, end-f.Entry())
-		Bytes(code, f.Entry())
-		direct := referencesAMD64(code, f.Entry())
-		if runtime.GOARCH == "arm64" {
-			direct = referencesARM64(code, f.Entry())
-		}
+		direct := f.references()
 		if gs.chooseList(direct) {
 			return nil
 		}
@@ -68,12 +61,12 @@ func (gs *Goroutines) chooseList(variables []uint64) bool {
 	return false
 }
 
-// referencesAMD64 returns the addresses in what looks like a 64-bit MOV or LEA
+// referencesAMD64 returns the addresses in what looks like a 64-bit MOV, LEA or XCHG
 // relative to the instruction pointer.
 func referencesAMD64(code []byte, entry uint64) (addrs []uint64) {
 	const size = 7 // REX.W, opcode, ModRM, displacement
 	for i := 0; i+size <= len(code); i++ {
-		if code[i]&0xf8 == 0x48 && (code[i+1] == 0x8b || code[i+1] == 0x8d) && code[i+2]&0xc7 == 0x05 {
+		if code[i]&0xf8 == 0x48 && (code[i+1] == 0x8b || code[i+1] == 0x8d || code[i+1] == 0x87) && code[i+2]&0xc7 == 0x05 {
 			addrs = append(addrs, entry+uint64(i+size)+uint64(int32(binary.LittleEndian.Uint32(code[i+3:]))))
 		}
 	}

@@ -12,6 +12,7 @@ const (
 	Truncated    // [truncated]: frames are missing here
 	Lost         // [lost]: samples that were taken and dropped
 	Unsampled    // [unsampled]: time that no sample could cover
+	Text         // made up by [TextFrame]; Addr is the number of its name
 )
 
 // Frame is one physical frame. It has no pointers and no padding that varies,

@@ -20,7 +20,8 @@ func (s *Session) cutEachInterval() {
 		case passed := <-s.settled:
 			s.measure(func() { s.settle(passed) })
 		case <-ticker.C:
-			s.cutInterval()
+			at := now()
+			s.cutInterval(time.Duration(budget.Allow(s.cfg.Budget, at.cpu-last.cpu, time.Duration(at.monotonic-last.monotonic))))
 			// Only now, so that the first profile, which meets most functions, has no bound.
 			end := now()
 			s.names.Grant(budget.Allow(s.cfg.Budget, end.cpu-last.cpu, time.Duration(end.monotonic-last.monotonic)).ForLines())
@@ -30,20 +31,22 @@ func (s *Session) cutEachInterval() {
 }
 
 // cutInterval cuts, names and delivers the continuous profiles.
-func (s *Session) cutInterval() {
+func (s *Session) cutInterval(allowance time.Duration) {
 	s.control.Lock()
 	defer s.control.Unlock()
 	s.contain("the profiles of an interval", func() {
 		s.measure(func() {
 			var stopped bool
+			var due []*subscription
 			s.locked(func() {
 				if stopped = s.stopped; !stopped {
 					s.pruneMappings()
 					s.flushHelpers()
+					due = s.due(allowance)
 				}
 			})
 			if !stopped {
-				s.publish(s.takeCuts(s.sampled()))
+				s.publish(s.takeCuts(due))
 			}
 		})
 	})
@@ -94,7 +97,8 @@ func (s *Session) name(cuts []cut) (batch *model.Batch, err error) {
 	}()
 	batch = &model.Batch{Resource: s.cfg.Resource}
 	for _, c := range cuts {
-		batch.Profiles = append(batch.Profiles, c.interval.Profile(c.header, s.symbolizer))
+		cost := timeOf(func() { batch.Profiles = append(batch.Profiles, c.interval.Profile(c.header, s.symbolizer)) })
+		s.charge(c.sub, 2*cost, true) // the export takes about as long
 	}
 	return batch, nil
 }

@@ -121,5 +121,5 @@ func (p *platform) close() {
 	}
 }
 
-// measure adds the CPU time of f to the session's cost.
-func (s *Session) measure(f func()) { s.cost.Add(int64(clock.CPUTimeOf(f))) }
+// timeOf returns the CPU time of f.
+func timeOf(f func()) time.Duration { return clock.CPUTimeOf(f) }

@@ -31,9 +31,9 @@ func (*platform) openSampler(s *Session, st *stream, _ budget.Limits, _ int) (en
 
 func (*Session) checkRights() {}
 
-// measure adds the time that f takes to the session's cost.
-func (s *Session) measure(f func()) {
+// timeOf returns the time that f takes.
+func timeOf(f func()) time.Duration {
 	began := time.Now()
 	f()
-	s.cost.Add(int64(time.Since(began)))
+	return time.Since(began)
 }

@@ -112,6 +112,9 @@ func (s *Session) gaps() []Gap {
 	}
 	for _, sub := range s.continuous {
 		add(sub.event.Name, sub.stream)
+		for _, gap := range sub.pace.gaps() {
+			gaps = append(gaps, Gap{Gap: gap, Events: []string{sub.event.Name}})
+		}
 	}
 	for _, st := range s.streams {
 		switch {

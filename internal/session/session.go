@@ -47,7 +47,8 @@ type Config struct {
 	Budget    float64 // share of the process's CPU time
 	BudgetSet bool    // by the user, so that it overrides a named rate or engine
 
-	Debuginfod []*url.URL // servers to ask for debug files
+	Debuginfod  []*url.URL // servers to ask for debug files
+	RuntimeTags []string   // the keys that heap and its kin carry
 
 	Recorder *RecorderConfig // nil for no flight recorder
 
@@ -119,6 +120,7 @@ func Open(cfg Config) (*Session, error) {
 	s.names = native.New(native.Options{})
 	s.symbolizer = symbol.New(symbol.ProcessFiles(s.maps, s.names))
 	s.began = now()
+	s.runtime.TagKeys, s.runtime.Budget = cfg.RuntimeTags, cfg.Budget
 	for _, fault := range cfg.Faults {
 		s.faults.add(Gap{Gap: fault, Fault: true})
 	}
@@ -181,6 +183,9 @@ func (s *Session) wake() {
 	}
 }
 
+// measure adds the time of f to the session's cost.
+func (s *Session) measure(f func()) { s.cost.Add(int64(timeOf(f))) }
+
 func (s *Session) locked(f func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -202,7 +207,7 @@ func (s *Session) Stop(ctx context.Context) {
 	defer s.names.Exempt()()
 	s.contain("the last profiles", func() {
 		s.measure(func() {
-			last := s.unsubscribe(s.sampled())
+			last := s.unsubscribe(s.discardLate(ctx, s.sampled()))
 			s.settle(s.ended.monotonic)
 			s.publish(last)
 			s.finishTaps()

@@ -35,6 +35,7 @@ type subscription struct {
 
 	requests int64 // that the program had served at since
 	tap      *Tap  // whose subscription it is, if any
+	pace     pace
 }
 
 func newSubscription(ev event.Event) *subscription {
@@ -61,6 +62,7 @@ func (sub *subscription) add(stack *sample.Stack) {
 
 // cut is the counts of one event over one window, yet to be named.
 type cut struct {
+	sub      *subscription
 	header   aggregate.Header
 	interval *aggregate.Interval
 }
@@ -116,7 +118,9 @@ func (s *Session) cutAfter(subs []*subscription, drain func(*stream)) []cut {
 	})
 	for _, st := range blocking {
 		s.withRuntime(func() {
-			drain(st)
+			first, before := st.subscribers[0], st.info.Cost
+			cost := timeOf(func() { drain(st) })
+			s.charge(first, cost+st.info.Cost-before, false)
 			s.locked(func() { cutWhere(func(other *stream) bool { return other == st }) })
 		})
 	}
@@ -128,7 +132,7 @@ func (s *Session) cut(sub *subscription, end moment) cut {
 		end = st.ended
 	}
 	info := s.describe(sub.stream)
-	c := cut{interval: sub.table.Cut(), header: aggregate.Header{
+	c := cut{sub: sub, interval: sub.table.Cut(), header: aggregate.Header{
 		Event:     sub.event.Name,
 		ValueType: model.ValueType{Name: sub.event.Name, Unit: sub.event.Unit},
 		Period:    info.Period,

@@ -52,7 +52,7 @@ func (h *handler) serveRuntime(w http.ResponseWriter, r *http.Request, source *p
 				runtime.GC()
 			}
 			w.Header().Set("Content-Type", "text/plain; charset=utf-8")
-			return source.WriteTo(w, debug)
+			return writeText(w, source, debug)
 		}
 		result, err := read()
 		if err == nil && d > 0 {
@@ -87,7 +87,11 @@ func readRuntime(source *pprof.Profile) (*profile.Profile, error) {
 	if err := source.WriteTo(&file, 0); err != nil {
 		return nil, err
 	}
-	return profile.Parse(&file)
+	p, err := profile.Parse(&file)
+	if err == nil {
+		readTagFrames(p)
+	}
+	return p, err
 }
 
 func changeSince(ctx context.Context, before *profile.Profile, d time.Duration, read func() (*profile.Profile, error)) (*profile.Profile, error) {

@@ -2,7 +2,6 @@
 package top
 
 import (
-	"bytes"
 	"cmp"
 	"fmt"
 	"io"
@@ -11,29 +10,21 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/google/pprof/profile"
-
 	"github.com/selfperf/selfperf/exporter"
 )
 
 // Print writes each event's total, and how it divides among the example's own calls.
 func Print(out io.Writer, batch *exporter.Batch) error {
-	for _, event := range batch.Events() {
-		var file bytes.Buffer
-		if err := batch.WritePprof(&file, event); err != nil {
-			return err
-		}
-		p, err := profile.Parse(&file)
-		if err != nil {
-			return err
-		}
+	for _, p := range batch.Profiles() {
 		var total int64
-		values, last := make(map[string]int64), len(p.SampleType)-1
-		for _, s := range p.Sample {
-			values[describe(s)] += s.Value[last]
-			total += s.Value[last]
+		values := make(map[string]int64)
+		for s := range p.Samples() {
+			values[describe(s)] += s.Value
+			total += s.Value
 		}
-		fmt.Fprintf(out, "%s: %d %s\n", event, total, p.SampleType[last].Unit)
+		if _, err := fmt.Fprintf(out, "%s: %d %s\n", p.Event, total, p.Unit); err != nil {
+			return err
+		}
 		rows := slices.SortedFunc(maps.Keys(values), func(a, b string) int { return cmp.Compare(values[b], values[a]) })
 		for _, row := range rows[:min(len(rows), 10)] {
 			fmt.Fprintf(out, "%14d  %s\n", values[row], row)
@@ -43,22 +34,19 @@ func Print(out io.Writer, batch *exporter.Batch) error {
 }
 
 // describe names the innermost two of the example's functions in a sample, and its tags.
-func describe(s *profile.Sample) string {
+func describe(s exporter.Sample) string {
+	if s.Stack[0].Kind == exporter.MarkerFrame && s.Stack[0].Function != "[truncated]" {
+		return s.Stack[0].Function
+	}
 	var names []string
-	for _, location := range s.Location {
-		for _, line := range location.Line {
-			name := line.Function.Name
-			if name == "[lost]" || name == "[unsampled]" {
-				return name
-			}
-			if strings.HasPrefix(name, "main.") || strings.Contains(name, "/examples/") {
-				names = append(names, path.Base(name))
-			}
+	for _, f := range s.Stack {
+		if strings.HasPrefix(f.Function, "main.") || strings.Contains(f.Function, "/examples/") {
+			names = append(names, path.Base(f.Function))
 		}
 	}
 	text := cmp.Or(strings.Join(names[:min(len(names), 2)], " < "), "the runtime and the profiler")
-	for _, key := range slices.Sorted(maps.Keys(s.Label)) {
-		text += fmt.Sprintf(" %s=%s", key, s.Label[key][0])
+	for _, key := range slices.Sorted(maps.Keys(s.Tags)) {
+		text += fmt.Sprintf(" %s=%s", key, s.Tags[key])
 	}
 	return text
 }

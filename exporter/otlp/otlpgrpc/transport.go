@@ -7,11 +7,13 @@ import (
 	"encoding/base64"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"net/url"
 	"strings"
+	"time"
 
 	"github.com/selfperf/selfperf/internal/export/otlpclient"
 	"github.com/selfperf/selfperf/internal/export/otlpenv"
@@ -64,7 +66,10 @@ func (t transport) Send(ctx context.Context, request []byte) ([]byte, *otlpclien
 		compressed, request = 1, otlpclient.Compress(request)
 	}
 	framed := append(binary.BigEndian.AppendUint32([]byte{compressed}, uint32(len(request))), request...)
-	resp, body, failure := t.Post(ctx, framed) //nolint:bodyclose // Post has closed it
+	const mostDigits = 99_999_999
+	deadline, _ := ctx.Deadline() // each attempt has one
+	timeout := fmt.Sprintf("%dm", min(max(time.Until(deadline).Milliseconds(), 1), mostDigits))
+	resp, body, failure := t.Post(ctx, framed, http.Header{"Grpc-Timeout": {timeout}}) //nolint:bodyclose // Post has closed it
 	if failure == nil {
 		failure = judge(resp)
 	}

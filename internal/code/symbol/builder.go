@@ -172,11 +172,13 @@ func (b *builder) newLocation(f sample.Frame, lines []model.Line) int32 {
 		}
 		return b.hiddenKernel
 	}
-	return b.add(model.MadeUp, model.NoMapping, 0, b.named(madeUpName(f.Kind)))
+	return b.add(model.MadeUp, model.NoMapping, 0, b.named(madeUpName(f)))
 }
 
-func madeUpName(kind sample.Kind) string {
-	switch kind {
+func madeUpName(f sample.Frame) string {
+	switch f.Kind {
+	case sample.Text:
+		return f.Text()
 	case sample.Lost:
 		return "[lost]"
 	case sample.Unsampled:

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"context"
 	"maps"
+	"math"
+	"os"
 	"runtime"
 	"runtime/pprof"
 	"slices"
@@ -14,7 +16,9 @@ import (
 
 	"github.com/google/pprof/profile"
 
+	"github.com/selfperf/selfperf/internal/goruntime"
 	"github.com/selfperf/selfperf/internal/model"
+	"github.com/selfperf/selfperf/internal/test/testenv"
 )
 
 //go:noinline
@@ -135,11 +139,130 @@ func TestContention(t *testing.T) {
 }
 
 func blockingIsRecorded() bool {
-	before, _ := blockRecords()
-	blockTrial()
-	after, _ := blockRecords()
-	return after > before
+	waits := func() (n int64) {
+		new(goruntime.Records).Read(goruntime.BlockRecords, func(_ int, r goruntime.Record) { n += r.Count })
+		return n
+	}
+	before := waits()
+	// Twice, since a thread that is held up may find a timer expired before it has waited for it.
+	<-time.After(2 * time.Millisecond)
+	<-time.After(2 * time.Millisecond)
+	return waits() > before
 }
+
+func TestABlockRateOfTheProgramsStays(t *testing.T) {
+	defer runtime.SetBlockProfileRate(0)
+	const coarse = int(time.Minute)
+	for _, setFirst := range []bool{true, false} {
+		runtime.SetBlockProfileRate(0)
+		if setFirst {
+			runtime.SetBlockProfileRate(coarse)
+		}
+		stream, _ := open(t, "block", 0)
+		if !setFirst {
+			if got := stream.Info().Period; got != defaultBlockRate {
+				t.Errorf("our own period is given as %d", got)
+			}
+			runtime.SetBlockProfileRate(coarse)
+		}
+		before, _ := goruntime.BlockRate()
+		stream.Close()
+		if after, _ := goruntime.BlockRate(); after != before || after == 0 || math.Abs(float64(stream.Info().Period)/float64(coarse)-1) > 1e-6 {
+			t.Errorf("set first: %v; %d cycles became %d, and the period is %d", setFirst, before, after, stream.Info().Period)
+		}
+	}
+}
+
+func TestEveryLongHoldIsSeenUntilThatCostsTooMuch(t *testing.T) {
+	sink := newSink()
+	mutex, err := (&Profiles{Budget: 0.01}).Open("mutex", 0, sink)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer mutex.Close()
+	for range 8 {
+		if contend(); sink.cut(mutex.Flush).under("unlock").count == 0 || mutex.Info().Period != 1 {
+			t.Fatalf("a hold was missed: %+v", mutex.Info())
+		}
+	}
+	rate := mutex.(*stream).source.(*contention).rate
+	if rate.adapt(1e6); mutex.Info().Period < 10 || int64(runtime.SetMutexProfileFraction(-1)) != mutex.Info().Period || !hasGap(mutex, "rare contention") {
+		t.Errorf("after a million events: %+v", mutex.Info())
+	}
+	if rate.adapt(10); runtime.SetMutexProfileFraction(-1) != 1 {
+		t.Errorf("after ten: %+v", mutex.Info())
+	}
+}
+
+func TestAChangeOfRateInventsNothing(t *testing.T) {
+	usual := runtime.MemProfileRate
+	defer func() { runtime.MemProfileRate = usual }()
+	// Each part is 256 MiB, in some 480 samples, so one standard deviation is under 5%.
+	const want = 256 << 20
+	near := func(got totals) bool { return got.value > want*7/10 && got.value < want*13/10 }
+	kept := make([][]byte, want/(32<<10))
+	allocate(kept, 32<<10)
+	publish()
+	heap, heapSink := open(t, "heap", 0)
+	allocs, allocsSink := open(t, "allocs", 0)
+	runtime.MemProfileRate = 8 * usual
+	if live, added := heapSink.cut(heap.Flush).under("allocate"), allocsSink.cut(allocs.Flush).under("allocate"); !near(live) || added.value != 0 {
+		t.Errorf("after the change, %+v live and %+v were allocated", live, added)
+	}
+	for _, changeFirst := range []bool{true, false} {
+		if changeFirst {
+			runtime.MemProfileRate = usual
+		}
+		allocate(kept, 32<<10)
+		if publish(); !changeFirst {
+			runtime.MemProfileRate = 8 * usual
+		}
+		if added := allocsSink.cut(allocs.Flush).under("allocate"); !near(added) {
+			t.Errorf("with the change first: %v; %+v were allocated", changeFirst, added)
+		}
+	}
+}
+
+func TestTheStackDepthIsASetting(t *testing.T) {
+	const setting = "profstackdepth=300"
+	if os.Getenv("GODEBUG") != setting {
+		t.Setenv("GODEBUG", setting)
+		testenv.Run(t, os.Args[0], "-test.run=^"+t.Name()+"$")
+		return
+	}
+	allocs, sink := open(t, "allocs", 0)
+	for depth, cut := range map[int]bool{250: false, 350: true} {
+		descend(depth, func() { allocate(make([][]byte, 1), 32<<20) })
+		publish()
+		if r := sink.cut(allocs.Flush); r.under("allocate").count == 0 || (r.under("[truncated]").count > 0) != cut {
+			t.Errorf("at depth %d, %+v of %+v are truncated", depth, r.under("[truncated]"), r.under("allocate"))
+		}
+	}
+}
+
+func TestGoroutineLeaks(t *testing.T) {
+	sink := newSink()
+	leaks, err := new(Profiles).Open("goroutineleak", 0, sink)
+	if pprof.Lookup("goroutineleak") == nil {
+		if err == nil || !strings.Contains(err.Error(), "Go 1.27") {
+			t.Errorf("without the profile, Open says %v", err)
+		}
+		return
+	}
+	reachable := make(chan struct{})
+	defer close(reachable)
+	pprof.Do(t.Context(), pprof.Labels("tenant", "a"), func(context.Context) {
+		go leak(make(chan struct{}))
+		go leak(reachable)
+	})
+	waitFor(2, "chan receive", "goprof.leak(")
+	if r := sink.cut(leaks.Close); r.under("leak") != (totals{1, 1}) || r.under("leak", model.Tag{Key: "tenant", Value: "a"}).count != 1 {
+		t.Errorf("leaked: %+v", r.under("leak"))
+	}
+}
+
+//go:noinline
+func leak(c chan struct{}) { <-c }
 
 func TestRatesAreRestored(t *testing.T) {
 	for _, own := range []int{0, 7, 0} {
@@ -202,7 +325,7 @@ func TestGoroutines(t *testing.T) {
 			}
 		})
 	}
-	wg.Go(func() { descend(recordDepth, func() { park(c) }) })
+	wg.Go(func() { descend(goruntime.StackDepth(), func() { park(c) }) })
 	waitFor(9, "chan receive", "goprof.park(")
 
 	stream, sink := open(t, "goroutine", 0)
@@ -260,9 +383,9 @@ func TestTypesAreThoseOfTheRuntime(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		k, _ := kindOf(event)
+		at := map[string]int{"heap": 2}[event]
 		count, value, _ := Types(event)
-		for at, got := range map[int]model.ValueType{k.countAt: count, k.valueAt: value} {
+		for at, got := range map[int]model.ValueType{at: count, at + 1: value} {
 			if want := p.SampleType[at]; got.Name != want.Type || got.Unit != want.Unit {
 				t.Errorf("%s has %v where the runtime has %v", event, got, want)
 			}

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"maps"
 	"net/http"
 	"net/http/httptrace"
 	"net/url"
@@ -70,8 +71,8 @@ func checkRedirect(next *http.Request, via []*http.Request) error {
 	return nil
 }
 
-// Post returns the response, and as much of its body as came.
-func (p *Poster) Post(ctx context.Context, body []byte) (*http.Response, []byte, *Failure) {
+// Post returns the response, and as much of its body as came. more is headers for this request alone.
+func (p *Poster) Post(ctx context.Context, body []byte, more http.Header) (*http.Response, []byte, *Failure) {
 	var reused atomic.Bool
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
 		GotConn: func(c httptrace.GotConnInfo) { reused.Store(c.Reused) },
@@ -81,6 +82,7 @@ func (p *Poster) Post(ctx context.Context, body []byte) (*http.Response, []byte,
 		return nil, nil, &Failure{Kind: Permanent, Summary: "cannot make a request", Detail: withoutURL(err)}
 	}
 	req.Header = p.Header.Clone()
+	maps.Copy(req.Header, more)
 	if host := p.Header.Get("Host"); host != "" {
 		req.Host = host
 	}

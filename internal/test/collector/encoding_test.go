@@ -59,7 +59,7 @@ resource_profiles {
 	schema_url: "https://example.com/schema"
 	scope_profiles {
 		scope {name: "selfperf"}
-		schema_url: "https://opentelemetry.io/schemas/1.45.0"
+		schema_url: "https://opentelemetry.io/schemas/1.37.0"
 		profiles {
 			sample_type {type_strindex: 13 unit_strindex: 14}
 			period_type {type_strindex: 15 unit_strindex: 16}

@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"runtime"
+	"runtime/debug"
 	"runtime/pprof"
 	"slices"
 	"strings"
@@ -112,6 +113,7 @@ func serviceName(data *pb.ProfilesData) string {
 
 // stir gives each kind of profile something to see, and returns memory to keep.
 func stir() [][]byte {
+	debug.FreeOSMemory() // or the pages of an earlier test would not fault again
 	var mu sync.Mutex
 	var wg sync.WaitGroup
 	var kept [][]byte

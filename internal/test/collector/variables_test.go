@@ -93,7 +93,7 @@ func TestVariablesActAsInOtelGo(t *testing.T) {
 		base + "COMPRESSION=gzip|*_COMPRESSION=zip",
 		base + "TIMEOUT=300000",
 		base + "TIMEOUT=300000|*_TIMEOUT=500000",
-		base + "TIMEOUT=300000|*_TIMEOUT=500s",
+		base + "TIMEOUT=300000|*_TIMEOUT=soon",
 		base + "TIMEOUT=-1",
 		secure + "INSECURE=true",
 		secure + "CERTIFICATE=$cert1|*_CERTIFICATE=$ca",

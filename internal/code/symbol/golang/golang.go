@@ -10,13 +10,14 @@ import (
 
 	"github.com/selfperf/selfperf/internal/goruntime"
 	"github.com/selfperf/selfperf/internal/model"
+	"github.com/selfperf/selfperf/internal/request/tagframes"
 )
 
 // Lines returns the functions at addr, which lies inside an instruction, the
 // innermost first. It reports false if addr is not in Go code.
 //
 // Like the runtime it leaves out runtime.goexit and the wrappers that the
-// compiler makes, so there may be no line at all. With keepInnermost it keeps the
+// compiler makes, and also the frames that carry tags, so there may be no line at all. With keepInnermost it keeps the
 // first function whatever that is, as the runtime does when it [Panics].
 func Lines(addr uint64, keepInnermost bool) (lines []model.Line, ok bool) {
 	return appendLines(nil, addr, keepInnermost)
@@ -26,6 +27,9 @@ func appendLines(lines []model.Line, addr uint64, keepInnermost bool) ([]model.L
 	pc, f, ok := returnAddress(addr)
 	if !ok {
 		return lines, false
+	}
+	if strings.HasPrefix(f.Name(), tagframes.Package) && !keepInnermost {
+		return lines, true
 	}
 	first := frameAt(pc)
 	var pcs []uintptr
