@@ -49,6 +49,7 @@ const (
 
 	flagTopFrame = 1 << 0
 	flagSPWrite  = 1 << 1
+	flagAssembly = 1 << 2
 )
 
 // Func is one physical function of the program. It is runtime.funcInfo.

@@ -3,6 +3,7 @@ package stitch
 import (
 	"runtime"
 
+	"github.com/selfperf/selfperf/internal/code/epilogue"
 	"github.com/selfperf/selfperf/internal/code/mapping"
 	"github.com/selfperf/selfperf/internal/goruntime"
 	"github.com/selfperf/selfperf/unwind"
@@ -21,14 +22,19 @@ type Code interface {
 type Mapping struct {
 	ID    uint32
 	Bias  uint64
-	Table *unwind.Table // nil if it has none
+	Table *unwind.Table  // nil if it has none
+	Code  *epilogue.Code // nil if it has no file; found with the table
 	VDSO  bool
 }
 
 // Func is what unwinding needs to know of one address in Go code.
 type Func struct {
 	Delta int32 // how far the stack pointer is below where it was on entry
-	Role  Role
+	// Offset is how far the address lies from the function's entry. Callee leads from it to
+	// the entry of the function that a call which ends there names, or is 0.
+	Offset, Callee int32
+	Role           Role
+	Foreign        bool // it is assembly from outside the standard library
 }
 
 // Role says how to get from a function's frame to its caller's.
@@ -75,7 +81,7 @@ func (p Process) Native(addr uint64, time int64, wantTable bool) (Mapping, bool)
 	}
 	found := Mapping{ID: m.ID, Bias: m.Bias, VDSO: m.Path == "[vdso]"}
 	if wantTable {
-		found.Table = m.Unwind()
+		found.Table, found.Code = m.Unwind(), m.Code()
 	}
 	return found, true
 }
@@ -90,7 +96,11 @@ func (Process) Go(addr uint64) Func {
 	if !ok {
 		return Func{}
 	}
-	return Func{Delta: delta, Role: roleOf(f, addr)}
+	found := Func{Delta: delta, Offset: int32(addr - f.Entry()), Role: roleOf(f, addr), Foreign: f.IsForeignAssembly()}
+	if callee, ok := f.CalleeBefore(addr + 1); ok {
+		found.Callee = int32(callee.Entry() - addr)
+	}
+	return found
 }
 
 func roleOf(f goruntime.Func, addr uint64) Role {

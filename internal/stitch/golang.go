@@ -15,6 +15,9 @@ func (w *walk) goFrame(f Func) bool {
 	if !w.raw.Probed && w.leaf && switches(f) && w.atEdge(f) {
 		return w.stepGo(f)
 	}
+	if f.Foreign && !onGoroutine && w.stepAssembly() {
+		return true
+	}
 	switch f.Role {
 	case Root:
 		return false

@@ -8,7 +8,7 @@ import (
 
 // nativeFrame adds a frame that is not Go's, and steps to its caller.
 func (w *walk) nativeFrame() bool {
-	byTable := w.mode != event.FP && w.mode != event.LBR
+	byTable := w.byTable()
 	m, mapped := w.code.Native(w.addr(), w.raw.Time, byTable)
 	// A sampled PC is a fact. A return address must lead into code, and C does
 	// not return to a goroutine's stack.
@@ -20,14 +20,8 @@ func (w *walk) nativeFrame() bool {
 	}
 	w.frames = append(w.frames, sample.Frame{Addr: w.addr(), Mapping: m.ID, Kind: sample.Native})
 
-	switch {
-	case w.leaf:
-		w.regs.Load(w.arch, w.pc, &w.raw.Regs.R)
-	case !w.inRegs:
-		w.regs.Reset(w.arch)
-		w.regs.SetReturn(w.pc)
-		w.regs.Set(w.arch.SP(), w.sp)
-	}
+	w.ranGenerated = w.ranGenerated || m.Table == nil && !m.VDSO
+	w.loadRegs()
 	switch {
 	case m.Table == nil && m.VDSO && w.leaf && w.arch == unwind.ARM64:
 		return w.vdsoByRecords(m)
@@ -43,6 +37,8 @@ func (w *walk) nativeFrame() bool {
 		return w.takeRegs()
 	case result == unwind.Root:
 		return w.nativeRoot()
+	case !m.VDSO && result == unwind.NoEntry && w.stepByCode(m, 0):
+		return true
 	case !m.VDSO || !w.leaf:
 	case w.arch == unwind.ARM64:
 		return w.vdsoByRecords(m)
@@ -50,6 +46,20 @@ func (w *walk) nativeFrame() bool {
 		return w.vdsoFrameless(m)
 	}
 	return w.gap()
+}
+
+func (w *walk) byTable() bool { return w.mode != event.FP && w.mode != event.LBR }
+
+// loadRegs makes w.regs describe the frame.
+func (w *walk) loadRegs() {
+	switch {
+	case w.leaf:
+		w.regs.Load(w.arch, w.pc, &w.raw.Regs.R)
+	case !w.inRegs:
+		w.regs.Reset(w.arch)
+		w.regs.SetReturn(w.pc)
+		w.regs.Set(w.arch.SP(), w.sp)
+	}
 }
 
 // skip adds a run of frames in m at once, and reports whether there was one.

@@ -4,7 +4,7 @@
 // Go frames are unwound as the runtime does it, by the pc-to-sp table, so that
 // prologues, frameless functions and assembly are exact. The probe's walk along
 // frame pointers only supplies the words that this needs. Native frames are
-// unwound by package unwind. Where a word or a table is missing, the stack gets
+// unwound by package unwind, or without a table by package epilogue. Where a word or a table is missing, the stack gets
 // a [sample.Truncated] frame, and goes on from the next frame that is certain.
 //
 // The package makes no system call and reads no live memory, so recordings of
@@ -30,6 +30,7 @@ type Stitcher struct {
 	funcs [funcCacheSize]cachedFunc
 	regs  unwind.Regs
 	run   []uint64 // room for the addresses of Table.Skip
+	calls []call   // room for findCalls
 	walk  walk
 }
 

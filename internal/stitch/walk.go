@@ -26,13 +26,14 @@ type walk struct {
 	system, goroutine view
 
 	// Where to go on after a switch of stacks; 0 if that is unknown.
-	resumeSP   uint64 // the goroutine's frame that switched to the system stack
-	callbackSP uint64 // the innermost cgocallback on the system stack not yet passed
-	vdsoSP     uint64
-	walked     uint64 // the goroutine's stack is done with below this
-	nextLink   int    // the first of its links that a gap may lead to
-	calledBack bool   // resumeSP is that of the call of C above a callback
-	scheduled  bool   // the goroutine, if any, is not the one that called us
+	resumeSP     uint64 // the goroutine's frame that switched to the system stack
+	callbackSP   uint64 // the innermost cgocallback on the system stack not yet passed
+	vdsoSP       uint64
+	walked       uint64 // the goroutine's stack is done with below this
+	nextLink     int    // the first of its links that a gap may lead to
+	calledBack   bool   // resumeSP is that of the call of C above a callback
+	ranGenerated bool   // a frame so far may be of generated code
+	scheduled    bool   // the goroutine, if any, is not the one that called us
 }
 
 func (w *walk) begin(s *Stitcher, raw *sample.Raw, frames []sample.Frame) {
@@ -103,6 +104,9 @@ func (w *walk) gap() bool {
 	pc, sp, ok := w.nextLinked()
 	if !ok {
 		pc, sp, ok = w.aboveCallback()
+	}
+	if !ok {
+		pc, sp, ok = w.lastLiveCall()
 	}
 	w.returnTo(pc, sp)
 	return ok

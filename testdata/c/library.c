@@ -14,3 +14,11 @@ __attribute__((noinline)) void NAME(outer)(void) {
 }
 
 void NAME(work)(void) { NAME(outer)(); }
+
+// Its frame has no fixed size, so it can be unwound only with the register that it saved.
+void NAME(visit)(void (*callback)(void), int size) {
+	volatile char *room = __builtin_alloca(size);
+	room[0] = 0;
+	callback();
+	room[0]++;
+}

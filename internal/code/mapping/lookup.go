@@ -42,6 +42,9 @@ func (t *Table) lookup(addr uint64, time int64) *Mapping {
 		v = t.weigh(addr, time)
 	}
 	e := v.winner()
+	if e == nil && v.next != nil && v.next.Path == anonymousPath && v.prev.Inode != 0 && t.open(v.next).Inode == v.prev.Inode {
+		e = v.next // the same code, moved to other pages
+	}
 	if e == nil || v.rivals > 1 && v.before.kind != mapped && t.churns(addr, time) {
 		return t.inDoubt(v.prev != nil || v.next != nil)
 	}

@@ -8,8 +8,10 @@
 package mapping
 
 import (
+	"debug/elf"
 	"strings"
 
+	"github.com/selfperf/selfperf/internal/code/epilogue"
 	"github.com/selfperf/selfperf/internal/code/objfile"
 	"github.com/selfperf/selfperf/internal/model"
 	"github.com/selfperf/selfperf/unwind"
@@ -27,8 +29,10 @@ type Mapping struct {
 	File *objfile.File // nil for generated code, and if the file cannot be read
 
 	// For the goroutine that uses the table.
-	rules *unwind.Cache
-	table *unwind.Table
+	rules     *unwind.Cache
+	table     *unwind.Table
+	epilogues *epilogue.Cache
+	code      *epilogue.Code
 }
 
 // Unwind returns the call-frame information of the file, or nil if there is no
@@ -38,6 +42,18 @@ func (m *Mapping) Unwind() *unwind.Table {
 		m.table = m.File.UnwindTable(m.rules)
 	}
 	return m.table
+}
+
+// Code returns the instructions of the file, on the terms of [Mapping.Unwind].
+func (m *Mapping) Code() *epilogue.Code {
+	if m.code == nil && m.File != nil {
+		arch := unwind.AMD64
+		if m.File.Machine() == elf.EM_AARCH64 {
+			arch = unwind.ARM64
+		}
+		m.code = epilogue.New(m.epilogues, arch, m.File)
+	}
+	return m.code
 }
 
 // Model describes the mapping for a profile.

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/selfperf/selfperf/internal/code/epilogue"
 	"github.com/selfperf/selfperf/internal/code/objfile"
 	"github.com/selfperf/selfperf/unwind"
 )
@@ -55,11 +56,12 @@ const (
 // Table holds the executable mappings of our own process. One goroutine uses
 // it, but any may call [Table.ByID], [Table.Main], [Table.Oldest], [Table.Fresh] and [Table.Stats].
 type Table struct {
-	opts    Options
-	process process
-	pool    *objfile.Pool
-	rules   *unwind.Cache
-	main    *Mapping
+	opts      Options
+	process   process
+	pool      *objfile.Pool
+	rules     *unwind.Cache
+	epilogues epilogue.Cache
+	main      *Mapping
 
 	entries    []*entry // by Start; those of different times may overlap
 	reach      []uint64 // reach[i] is the highest End of entries[:i+1]
@@ -239,7 +241,7 @@ func (t *Table) open(e *entry) *Mapping {
 	if e.mapping != nil {
 		return e.mapping
 	}
-	m := &Mapping{Region: t.original(e), rules: t.rules}
+	m := &Mapping{Region: t.original(e), rules: t.rules, epilogues: &t.epilogues}
 	if hasFile(m.Region) || m.Region != e.Region {
 		var err error
 		if m.File, err = t.pool.Open(t.origin(e, m.Region)); err != nil {

@@ -3,6 +3,7 @@
 package stacks
 
 import (
+	"debug/elf"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -116,12 +117,50 @@ func TestBuilds(t *testing.T) {
 	})
 	t.Run("musl", func(t *testing.T) {
 		needC(t, "musl-gcc")
-		runProgram(t, func(m *testenv.Measurement, cpu e2e.Samples) {
+		check := func(m *testenv.Measurement, cpu e2e.Samples) {
 			checkC(m, cpu)
-			// Unless this musl has a table for it, the gap is marked.
-			nearlyAll(m, "in memcpy", cpu.With("memcpy"), func(s e2e.Sample) bool {
-				return (s.Has("memcpy", gap) || s.Has("memcpy", "program_copy")) && s.Has("runtime.cgocall", "main.copyInC", "main.run")
-			})
-		}, build(t, "program", program, "-tags=withc", "-ldflags=-w"))
+			nearlyAll(m, "in memcpy", cpu.With("memcpy", "main.copyInC"), wholeWith("memcpy", "program_copy", "runtime.cgocall", "main.run"))
+			mix := cpu.With("runtime.cgocall", "main.mixInC")
+			nearlyAll(m, "all over musl", mix, wholeWith("program_mix", "runtime.asmcgocall", "main.run"))
+			all(m, "only qsort calls back", mix.With("compare"), func(s e2e.Sample) bool { return !s.Whole() || s.Has("compare", "qsort", "program_mix") })
+		}
+		dynamic := build(t, "program", program, "-tags=withc", "-ldflags=-w")
+		runProgram(t, check, dynamic)
+		t.Run("through its loader", func(t *testing.T) { runProgram(t, both(check, checkOwnFile), loaderOf(t, dynamic), dynamic) })
+		t.Run("static", func(t *testing.T) {
+			runProgram(t, check, build(t, "program", program, "-tags=withc", "-ldflags=-w -linkmode=external -extldflags=-static"))
+		})
 	})
+	t.Run("not where the map says", func(t *testing.T) {
+		needC(t, "gcc")
+		file := build(t, "program", program, "-tags=withc", "-buildmode=pie", "-ldflags=-w")
+		t.Run("through its loader", func(t *testing.T) { runProgram(t, both(checkC, checkOwnFile), loaderOf(t, file), file) })
+		for _, how := range []string{"all", "part"} {
+			t.Run(how+" on other pages", func(t *testing.T) {
+				t.Setenv("MOVE_TEXT", how)
+				runProgram(t, both(checkC, checkOwnFile), file)
+			})
+		}
+	})
+}
+
+func both(a, b func(*testenv.Measurement, e2e.Samples)) func(*testenv.Measurement, e2e.Samples) {
+	return func(m *testenv.Measurement, cpu e2e.Samples) { a(m, cpu); b(m, cpu) }
+}
+
+func checkOwnFile(m *testenv.Measurement, cpu e2e.Samples) {
+	all(m, "in the program's file", cpu.With("main.run"), func(s e2e.Sample) bool {
+		return !slices.ContainsFunc(s.Frames, func(f e2e.Frame) bool {
+			return (strings.HasSuffix(f.File, ".go") || f.Is("program_spin")) && !f.Is("@program")
+		})
+	})
+}
+
+func loaderOf(t *testing.T, program string) string {
+	file, err := elf.Open(program)
+	must(t, err)
+	defer file.Close()
+	path, err := file.Section(".interp").Data()
+	must(t, err)
+	return strings.TrimRight(string(path), "\x00")
 }

@@ -141,6 +141,9 @@ func (l Library) Work(name string) (step func(), addr uintptr) {
 	return func() { C.cs_work(work) }, uintptr(work)
 }
 
+// Call returns a step that has C call generated code.
+func Call(code *byte) func() { return func() { C.cs_work(unsafe.Pointer(code)) } }
+
 // PBKDF2 returns a step in OpenSSL's libcrypto.
 func (l Library) PBKDF2() func() {
 	derive, digest := l.find("PKCS5_PBKDF2_HMAC"), l.find("EVP_sha256")
