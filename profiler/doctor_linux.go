@@ -18,13 +18,21 @@ func examine() findings {
 	r := host.Check()
 	layout, errLayout := goruntime.Load()
 	errPerf := cmp.Or(errLayout, r.Perf)
+	errBPF := cmp.Or(errLayout, tryBPF(r, layout))
+	errKernel := errBPF
+	if errBPF != nil && errLayout == nil {
+		// Without the probe, auto takes them from perf events where their signals are harmless.
+		if errKernel = (withoutKernelFrames{errBPF}); r.Kernel == nil && !goruntime.HasCgo() {
+			errKernel = nil
+		}
+	}
 	return findings{
 		settings:      ", " + r.String(),
-		bpf:           cmp.Or(errLayout, tryBPF(r, layout), r.Kernel),
+		bpf:           errBPF,
 		perf:          errPerf,
 		timer:         cmp.Or(errLayout, r.Timers()),
 		runtime:       r.Safe.TimerCreate, // runtime/pprof calls it too, but survives a refusal
-		kernelFrames:  cmp.Or(errPerf, r.Kernel),
+		kernelFrames:  errKernel,
 		kernelSymbols: r.KernelSymbols(),
 		tracepoints:   cmp.Or(errPerf, r.Tracefs()),
 		hardware:      cmp.Or(errPerf, r.PMU()),
@@ -34,17 +42,29 @@ func examine() findings {
 				return fmt.Sprint("the runtime of this Go release failed the check of its layout: ", err), "update selfperf, or build with a Go release that it supports"
 			}
 			gap := r.Explain("", err)
+			if cause, ok := errors.AsType[withoutKernelFrames](err); ok {
+				gap = r.WithoutKernelFrames(cause.error)
+			}
 			return gap.Why, gap.Fix
 		},
 	}
 }
 
-// tryBPF loads the real probe, and attaches it to nothing.
+// withoutKernelFrames holds the reason why the BPF probe cannot run.
+type withoutKernelFrames struct{ error }
+
+// tryBPF loads the real probe: for perf events, or where those are refused for the tick.
 func tryBPF(r *host.Rights, layout *goruntime.Layout) error {
 	if r.Safe.BPF != nil || layout == nil {
 		return r.Safe.BPF
 	}
-	probe, err := bpf.Load(bpf.Config{Layout: layout, KernelFrames: true})
+	config := bpf.Config{Layout: layout, KernelFrames: true}
+	if r.Kernel != nil && r.Caps.BPF() {
+		if config.Kind = bpf.Tick; r.Safe.Timerfd != nil {
+			return r.Safe.Timerfd
+		}
+	}
+	probe, err := bpf.Load(config)
 	if errno, _ := errors.AsType[syscall.Errno](err); errno == syscall.EPERM || errno == syscall.ENOSYS {
 		return os.NewSyscallError("bpf", errno)
 	}

@@ -71,9 +71,10 @@ type EventStatus struct {
 	// to take turns. Values are scaled to make up for the rest.
 	Multiplexed float64
 
-	// PerfThreads and TimerThreads are the numbers of threads that perf events and
-	// timers sample. Samples of the latter have no kernel frames.
-	PerfThreads, TimerThreads int
+	// PerfThreads, TickThreads and TimerThreads are the numbers of threads that are sampled by
+	// perf events, by the BPF probe on the scheduler's tick, and by timers. Samples of the last
+	// have no kernel frames.
+	PerfThreads, TickThreads, TimerThreads int
 	// MissedThreads is the number of threads that a limit keeps from being sampled.
 	MissedThreads int
 
@@ -176,7 +177,7 @@ func eventStatus(e *session.EventReport) EventStatus {
 	return EventStatus{
 		Name: e.Event.Name, Engine: Engine(e.Engine), Rate: e.Rate, Period: e.Period, CallGraph: CallGraph(e.CallGraph),
 		KernelFrames: e.KernelFrames, NativeFrames: e.NativeFrames, Tags: e.Tags, Multiplexed: e.Running,
-		PerfThreads: e.PerfThreads, TimerThreads: e.TimerThreads, MissedThreads: e.MissedThreads,
+		PerfThreads: e.PerfThreads, TickThreads: e.TickThreads, TimerThreads: e.TimerThreads, MissedThreads: e.MissedThreads,
 		Samples: e.Samples, Lost: e.Lost, Truncated: e.Truncated, Untagged: e.Untagged, TagsCut: e.TagsCut, TagsOther: e.TagsOther,
 		Throttled: e.Throttled, ShedTimes: e.ShedHits, ShedTags: e.ShedTags, ShedStacks: e.ShedStacks,
 	}

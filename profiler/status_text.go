@@ -62,10 +62,10 @@ func (e *EventStatus) method() string {
 	if e.Multiplexed > 0 {
 		text += fmt.Sprintf(", multiplexed %.0f%%", 100*e.Multiplexed)
 	}
-	if e.PerfThreads > 0 {
+	if e.Engine != EngineTimer {
 		text += counts(count{int64(e.TimerThreads), "of the threads on timers"})
 	}
-	return text + counts(count{int64(e.MissedThreads), "of the threads missed"})
+	return text + counts(count{int64(e.TickThreads), "of the threads on the tick"}, count{int64(e.MissedThreads), "of the threads missed"})
 }
 
 type count struct {

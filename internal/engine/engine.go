@@ -61,9 +61,9 @@ type Info struct {
 	Gaps         []Gap
 
 	CallGraph string // how native frames are unwound; empty if there are none
-	// How many threads have perf events, only a timer, and nothing.
-	PerfThreads, TimerThreads, MissedThreads int
-	Throttled                                int64 // times that the kernel paused the event
+	// How many threads are sampled by perf events, the BPF probe on the tick, a timer, and nothing.
+	PerfThreads, TickThreads, TimerThreads, MissedThreads int
+	Throttled                                             int64 // times that the kernel paused the event
 	// Cost estimates the CPU time that sampling has taken on the program's threads.
 	Cost time.Duration
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"reflect"
 	"runtime"
+	"sync"
 	"unsafe"
 )
 
@@ -94,12 +95,11 @@ func (f Func) IsRoot() bool { return f.record.flag&flagTopFrame != 0 }
 func (f Func) WritesSP() bool { return f.record.flag&flagSPWrite != 0 }
 
 // IsWrapper reports whether the compiler made f up, so that tracebacks hide it.
-func (f Func) IsWrapper() bool {
-	// The number that marks wrappers changes between releases, so ask one: the
-	// function behind a method value.
-	wrapper := findfunc(reflect.ValueOf(wrapped{}.method).Pointer())
-	return f.record.funcID != 0 && f.record.funcID == wrapper.record.funcID
-}
+func (f Func) IsWrapper() bool { return f.record.funcID != 0 && f.record.funcID == wrapperID() }
+
+// The number that marks wrappers changes between releases, so ask one: the function behind a
+// method value.
+var wrapperID = sync.OnceValue(func() uint8 { return funcOf(wrapped{}.method).record.funcID })
 
 type wrapped struct{}
 

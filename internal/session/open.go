@@ -56,8 +56,8 @@ func (s *Session) openPolled(st *stream) (err error) {
 	return err
 }
 
-// timerRate is a rate that timers reach on every kernel.
-const timerRate = 100
+// tickRate is a rate that ticks reach on every kernel.
+const tickRate = 100
 
 // limits keeps the rate and the engine that the user named, unless they set a budget too.
 func (s *Session) limits(st *stream) budget.Limits {
@@ -65,10 +65,10 @@ func (s *Session) limits(st *stream) budget.Limits {
 		return budget.Limits{Share: s.cfg.Budget}
 	}
 	ev := st.event
-	timersWillDo := !ev.RateNamed || ev.Kind == event.CPU && ev.Interval().Seconds()*timerRate >= 1
+	ticksWillDo := !ev.RateNamed || ev.Kind == event.CPU && ev.Interval().Seconds()*tickRate >= 1
 	return budget.Limits{
-		Share:       s.cfg.Budget,
-		MayLower:    s.cfg.BudgetSet || !ev.RateNamed,
-		MayUseTimer: s.cfg.BudgetSet || s.cfg.Engine == engine.Auto && timersWillDo,
+		Share:          s.cfg.Budget,
+		MayLower:       s.cfg.BudgetSet || !ev.RateNamed,
+		MayCloseEvents: s.cfg.BudgetSet || s.cfg.Engine != engine.Perf && ticksWillDo,
 	}
 }

@@ -3,6 +3,7 @@
 package session
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -54,7 +55,7 @@ func checkRights(engineName string) (rights *host.Rights, kernelNames []engine.G
 	if engineName == engine.Timer || engineName == engine.Runtime {
 		return host.Settings(), nil
 	}
-	if rights = host.Check(); rights.Kernel != nil {
+	if rights = host.Check(); rights.Kernel != nil && !rights.Caps.BPF() {
 		return rights, nil
 	}
 	if err := rights.KernelSymbols(); err != nil {
@@ -66,7 +67,7 @@ func checkRights(engineName string) (rights *host.Rights, kernelNames []engine.G
 func (p *platform) openSampler(s *Session, st *stream, limits budget.Limits, recorderBytes int) (engine.Stream, error) {
 	err := p.layoutErr
 	if err == nil && p.env == nil {
-		p.env, err = sampler.NewEnv(s.poller, s.maps, p.layout)
+		p.env, err = sampler.NewEnv(s.poller, s.maps, p.layout, p.reader(), p.rights)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("the %s engine cannot sample %s: %w", s.cfg.Engine, st.event.Name, err)
@@ -111,10 +112,17 @@ func (p *platform) nameThreads(tids map[int32]bool) map[int32]string {
 
 func (p *platform) kernelNameGaps() []engine.Gap { return p.kernelNames }
 
-func (p *platform) close() {
+// release returns what is to be closed.
+func (p *platform) release() platform {
+	open := *p
+	p.env = nil
+	return open
+}
+
+// close is for a copy that the session no longer has, since it may wait until ctx is done.
+func (p *platform) close(ctx context.Context) {
 	if p.env != nil {
-		p.env.Close()
-		p.env = nil
+		p.env.Close(ctx)
 	}
 	if p.memory != nil {
 		_ = p.memory.Close()

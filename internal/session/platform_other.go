@@ -3,6 +3,7 @@
 package session
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"runtime"
@@ -22,7 +23,9 @@ func (*platform) mayUseTimers() error                         { return nil }
 func (*platform) poll() time.Duration                         { return time.Hour }
 func (*platform) nameThreads(map[int32]bool) map[int32]string { return nil }
 func (*platform) kernelNameGaps() []engine.Gap                { return nil }
-func (*platform) close()                                      {}
+func (*platform) close(context.Context)                       {}
+
+func (p *platform) release() platform { return *p }
 
 func (*platform) openSampler(s *Session, st *stream, _ budget.Limits, _ int) (engine.Stream, error) {
 	return nil, fmt.Errorf("the %s engine cannot sample %s on %s/%s: it needs Linux on amd64 or arm64",

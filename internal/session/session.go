@@ -128,7 +128,7 @@ func Open(cfg Config) (*Session, error) {
 	if err := s.openAll(); err != nil {
 		s.unsubscribe(s.continuous)
 		s.locked(s.closePolled)
-		s.free()
+		s.free(context.Background())
 		return nil, err
 	}
 	return s, nil
@@ -214,18 +214,20 @@ func (s *Session) Stop(ctx context.Context) {
 		})
 	})
 	s.locked(func() { s.ended.cpu = clock.ProcessCPU() }) // which that cost is a share of
-	s.free()
+	s.free(ctx)
 }
 
-func (s *Session) free() {
+func (s *Session) free(ctx context.Context) {
 	s.wakeMu.Lock()
 	s.wakeable = false
 	s.wakeMu.Unlock()
+	var open platform
 	s.locked(func() {
 		s.maps.Close()
-		s.platform.close()
+		open = s.platform.release()
 		s.poller.Close()
 	})
+	open.close(ctx)
 }
 
 // Resource returns what describes this process.

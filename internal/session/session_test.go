@@ -114,7 +114,7 @@ func TestTheReaderRunsWhileARuntimeProfileIsFlushed(t *testing.T) {
 		s.Report()
 		polls = polled.polls - before
 	}}).blocks = true
-	if s.cutInterval(); polls != 2 {
+	if s.cutInterval(time.Second); polls != 2 {
 		t.Errorf("the other stream was polled %d times meanwhile, want 2", polls)
 	}
 }

@@ -83,7 +83,7 @@ func (sink) Lost(_, _ int64)       {}
 
 func record() {
 	maps := mapping.New(mapping.Options{Memory: check(memory.Open(true))})
-	env := check(sampler.NewEnv(check(poller.New()), maps, check(goruntime.Load())))
+	env := check(sampler.NewEnv(check(poller.New()), maps, check(goruntime.Load()), nil, host.Settings()))
 	recorder := stitch.NewRecorder(maps, check(check(elf.Open("/proc/self/exe")).Symbols()))
 	for _, l := range recordedLoads() {
 		ev := check(event.Parse(l.event))[0]

@@ -1,7 +1,7 @@
 package budget
 
 import (
-	"math/rand/v2"
+	"cmp"
 	"slices"
 	"testing"
 	"time"
@@ -9,37 +9,37 @@ import (
 
 const (
 	ms      = time.Millisecond
-	stretch = 2 * time.Second
+	interval = 2 * time.Second
 )
 
 func TestAllowanceFollowsTheLoadDownToAFloor(t *testing.T) {
 	for cpu, want := range map[time.Duration]time.Duration{8 * time.Second: 80 * ms, time.Second: 10 * ms, ms: 2 * ms, 0: 2 * ms} {
-		if got := time.Duration(Allow(0.01, cpu, stretch)); got != want {
+		if got := time.Duration(Allow(0.01, cpu, interval)); got != want {
 			t.Errorf("for %v of CPU time: %v, want %v", cpu, got, want)
 		}
 	}
 }
 
 func TestSamplesComeBeforeEvents(t *testing.T) {
-	a := Allow(0.01, stretch, stretch)
-	if some, none := a.ForEvents(4400*time.Microsecond, stretch), a.ForEvents(16*ms, stretch); some.Round(time.Microsecond) != 11*ms || none != 0 {
+	a := Allow(0.01, interval, interval)
+	if some, none := a.forEvents(4400*time.Microsecond, interval), a.forEvents(16*ms, interval); some.Round(time.Microsecond) != 11*ms || none != 0 {
 		t.Errorf("left %v and %v, want 11ms and 0s", some, none)
 	}
-	if got := Allow(0.01, 0, stretch).ForEvents(0, stretch); got.Round(time.Microsecond) != ms {
+	if got := Allow(0.01, 0, interval).forEvents(0, interval); got.Round(time.Microsecond) != ms {
 		t.Errorf("an idle process has %v, want 1ms", got)
 	}
-	if got := a.Slowdown(1, 15*ms); got != 1 {
+	if got := a.slowdown(1, 15*ms); got != 1 {
 		t.Errorf("samples that fit were slowed down %d times", got)
 	}
 }
 
 func TestRateFallsAtOnceSettlesAndRecoversByHalves(t *testing.T) {
-	a, slowdown := Allow(0.01, stretch, stretch), int64(1)
+	a, slowdown := Allow(0.01, interval, interval), int64(1)
 	follow := func(atFullRate time.Duration, want ...int64) {
 		t.Helper()
 		var got []int64
 		for range want {
-			slowdown = a.Slowdown(slowdown, atFullRate/time.Duration(slowdown))
+			slowdown = a.slowdown(slowdown, atFullRate/time.Duration(slowdown))
 			got = append(got, slowdown)
 		}
 		if !slices.Equal(got, want) {
@@ -49,102 +49,81 @@ func TestRateFallsAtOnceSettlesAndRecoversByHalves(t *testing.T) {
 	follow(300*ms, 19, 19, 19)
 	follow(200*ms, 19, 19)
 	follow(0, 10, 5, 3, 2, 1, 1)
-	follow(time.Hour, mostSlowdown, mostSlowdown)
-	if got := Allowance(0).Slowdown(4, 0); got != 4 {
-		t.Errorf("a stretch of no length changed 4 to %d", got)
+	follow(time.Hour, maxSlowdown, maxSlowdown)
+	if got := Allowance(0).slowdown(4, 0); got != 4 {
+		t.Errorf("an interval of no length changed 4 to %d", got)
 	}
 }
 
-func TestPlace(t *testing.T) {
-	computing := Thread{ID: 1, CPU: time.Second, Switches: ms, Opening: ms}
-	serving := Thread{ID: 2, CPU: time.Second, Switches: 30 * ms, Opening: ms}
-	asleep, rare := Thread{ID: 3, HasEvent: true}, Thread{ID: 4, CPU: 10 * ms, Opening: ms}
-	monitor := Thread{ID: 5, CPU: 60 * ms, Switches: 20 * ms, HasEvent: true}
-	with := func(t Thread) Thread { t.HasEvent = true; return t }
-	for name, c := range map[string]struct {
-		threads []Thread
-		offer   Offer
-		want    Plan
+// run reviews a process that uses one processor, or the given share of one, and returns for how
+// long it had perf events and how often that changed.
+func run(g *Governor, length time.Duration, u Usage) (open time.Duration, changes int) {
+	u.Elapsed, u.CPU = interval, cmp.Or(u.CPU, interval)
+	for range length / interval {
+		before := g.decision.Events
+		if before {
+			open += interval
+		}
+		if g.Review(u).Events != before {
+			changes++
+		}
+	}
+	return open, changes
+}
+
+func TestGovernorClosesExpensiveEventsAndOpensCheapOnes(t *testing.T) {
+	g := NewGovernor(Limits{Share: 0.01, MayCloseEvents: true})
+	for _, step := range []struct {
+		name         string
+		length, open time.Duration
+		events       time.Duration
 	}{
-		"all fit":                       {[]Thread{with(serving), computing}, Offer{Room: 32 * ms, Places: 8}, Plan{Rise: []int32{1}, Opening: ms}},
-		"the one that switches falls":   {[]Thread{with(serving), with(computing), asleep}, Offer{Room: 30 * ms, Places: 8}, Plan{Fall: []int32{2}, Spared: 1}},
-		"rising costs too":              {[]Thread{computing}, Offer{Room: ms, Places: 8}, Plan{Spared: 1}},
-		"the busy displace the idle":    {[]Thread{asleep, computing}, Offer{Room: time.Hour, Places: 1}, Plan{Rise: []int32{1}, Fall: []int32{3}, Opening: ms}},
-		"one sample displaces nobody":   {[]Thread{rare, asleep}, Offer{Room: time.Hour, Places: 1}, Plan{}},
-		"but takes a free place":        {[]Thread{rare, asleep}, Offer{Room: time.Hour, Places: 2}, Plan{Rise: []int32{4}, Opening: ms}},
-		"the standing cost comes first": {[]Thread{with(computing), asleep}, Offer{Room: 3 * ms, Places: 8, Standing: 4 * ms}, Plan{Fall: []int32{1, 3}, Spared: 1}},
-		"and is paid for a busy thread": {[]Thread{with(computing), asleep}, Offer{Room: 5 * ms, Places: 8, Standing: 4 * ms}, Plan{}},
-		"but not for an idle one":       {[]Thread{with(serving), asleep}, Offer{Room: 5 * ms, Places: 8, Standing: 4 * ms}, Plan{Fall: []int32{2, 3}, Spared: 1}},
-		"one that only switches falls":  {[]Thread{monitor, with(serving)}, Offer{Room: time.Hour, Places: 8, Trifle: ms}, Plan{Fall: []int32{5}, Spared: 1}},
-		"unless it costs a trifle":      {[]Thread{monitor}, Offer{Room: time.Hour, Places: 8, Trifle: 20 * ms}, Plan{}},
+		{"cheap", time.Hour, time.Hour, 15 * ms},
+		{"a burst", interval, interval, 60 * ms},
+		{"cheap after it", time.Minute, time.Minute, ms},
+		{"expensive", time.Hour, interval, 100 * ms},
+		{"only just affordable", time.Hour, 0, 15 * ms},
+		{"cheap again", time.Minute, time.Minute - minPatience, ms},
 	} {
-		got := Place(c.threads, c.offer, stretch)
-		if !slices.Equal(got.Rise, c.want.Rise) || !slices.Equal(got.Fall, c.want.Fall) || got.Spared != c.want.Spared || got.Opening != c.want.Opening {
-			t.Errorf("%s: %+v, want %+v", name, got, c.want)
+		if open, _ := run(g, step.length, Usage{Events: step.events}); open != step.open {
+			t.Errorf("%s: events were open for %v of %v, want %v", step.name, open, step.length, step.open)
 		}
 	}
 }
 
-// Threads that cost several times the income, and by turns more and less than was
-// foreseen, must get events for as much of the time as it pays for.
-func TestSpendingMeetsIncomeInTheLongRun(t *testing.T) {
-	const stretches, income = 2000, 6 * ms
-	for seed := range uint64(10) {
-		random := rand.New(rand.NewPCG(seed, 0))
-		threads := make([]Thread, 1+seed)
-		for i := range threads {
-			threads[i] = Thread{ID: int32(i), CPU: time.Second, Opening: ms, HasEvent: true}
+// New threads are not counted while events are closed, so events can seem cheap each time.
+func TestGovernorTriesEverMoreSeldom(t *testing.T) {
+	g, tries := NewGovernor(Limits{Share: 0.01, MayCloseEvents: true}), 0
+	for range time.Hour / interval {
+		u := Usage{Elapsed: interval, CPU: interval}
+		if g.decision.Events {
+			u.Events, tries = time.Second, tries+1
 		}
-		var purse Purse
-		var plan Plan
-		var total time.Duration
-		for range stretches {
-			spent := plan.Opening
-			for i := range threads {
-				th := &threads[i]
-				th.HasEvent = slices.Contains(plan.Rise, th.ID) || th.HasEvent && !slices.Contains(plan.Fall, th.ID)
-				if th.Switches = 10*ms + time.Duration(random.Int64N(int64(20*ms))); th.HasEvent {
-					spent += th.Switches
-				}
-			}
-			total += spent
-			purse.Settle(income, spent)
-			plan = Place(threads, purse.Offer(len(threads), 0), stretch)
-		}
-		if used := float64(total) / float64(stretches*income); used < 0.98 || used > 1.02 {
-			t.Errorf("%d threads spent %.3f times the income", len(threads), used)
+		g.Review(u)
+	}
+	if tries < 10 || tries > 16 {
+		t.Errorf("%d tries in an hour, want 9 doublings and then one in 10 minutes", tries)
+	}
+}
+
+func TestLockstepIsAllowedAWholeProcessorsBudget(t *testing.T) {
+	for lockstep, want := range map[bool]int{false: 1, true: 0} {
+		g := NewGovernor(Limits{Share: 0.01, MayCloseEvents: true})
+		if _, changes := run(g, time.Hour, Usage{CPU: interval / 10, Events: 5 * ms, Lockstep: lockstep}); changes != want {
+			t.Errorf("with lockstep %v: %d changes, want %d", lockstep, changes, want)
 		}
 	}
 }
 
-func TestPurseForgets(t *testing.T) {
-	var p Purse
-	for range 1000 {
-		p.Settle(ms, 0)
-	}
-	if got := p.Offer(0, 0).Room; got != (carriedStretches+1)*ms {
-		t.Errorf("saved %v", got)
-	}
-	p.Settle(ms, time.Hour)
-	for range carriedStretches {
-		if p.Offer(0, 0).Room != 0 {
-			t.Fatalf("%v of room while in debt", p.Offer(0, 0).Room)
+func TestGovernorKeepsWhatItMayNotChange(t *testing.T) {
+	u := Usage{Elapsed: interval, CPU: interval, Samples: time.Second, Events: time.Second}
+	for limits, want := range map[Limits]Decision{
+		{Share: 0.01}:                       {Slowdown: 1, Events: true},
+		{Share: 0.01, MayLower: true}:       {Slowdown: 63, Events: true},
+		{Share: 0.01, MayCloseEvents: true}: {Slowdown: 1},
+	} {
+		if got := NewGovernor(limits).Review(u); got != want {
+			t.Errorf("%+v: %+v, want %+v", limits, got, want)
 		}
-		p.Settle(ms, 0)
-	}
-	if got := p.Offer(0, 0).Room; got != ms {
-		t.Errorf("%v of room once the debt is paid, want 1ms", got)
-	}
-}
-
-func TestGrantIsGivenOnce(t *testing.T) {
-	p := NewPurse(0.01)
-	for _, step := range []struct{ spent, room time.Duration }{{21 * ms, 31 * ms}, {0, 32 * ms}, {32 * ms, ms}, {0, 2 * ms}} {
-		if p.Settle(ms, step.spent); p.Offer(1, 0).Room != step.room {
-			t.Errorf("after spending %v: %+v, want %v of room", step.spent, p.Offer(1, 0), step.room)
-		}
-	}
-	if got := p.Offer(1, ms+1).Room; got != 0 {
-		t.Errorf("%v of savings for a standing cost above the income", got)
 	}
 }

@@ -79,10 +79,11 @@ const (
 const burst = 8192
 
 // backlog returns how many samples one thread may take before they are read.
-func (s *Stream) backlog() int {
+func (s *source) backlog() int {
+	const slack = 80 // so that a low rate lasts for the longest pause of the reader
 	switch {
 	case s.cfg.Event.Kind == event.CPU:
-		return int(int64(readerDelay)/s.period) + denseSamples
+		return int(int64(readerDelay)/s.period) + slack
 	case s.cfg.Event.Freq != 0:
 		return int(s.cfg.Event.Freq * int64(readerDelay) / int64(time.Second))
 	}
@@ -90,7 +91,7 @@ func (s *Stream) backlog() int {
 }
 
 // recordBytes returns the usual size of the kernel's records, or more.
-func (s *Stream) recordBytes() int {
+func (s *source) recordBytes() int {
 	if s.cfg.Event.Kind == event.OffCPU && s.probe == bpfProbe {
 		return 64 // no sample, only a switch out and one in
 	}
@@ -99,20 +100,20 @@ func (s *Stream) recordBytes() int {
 
 // hearsThrottling reports whether a thread needs a ring for nothing but the kernel's
 // word that it has paused the event.
-func (s *Stream) hearsThrottling() bool {
+func (s *source) hearsThrottling() bool {
 	fast := s.cfg.Event.Kind == event.CPU && s.period < int64(time.Millisecond)
 	return !s.rings && s.cfg.RecorderBytes == 0 && (fast || s.cfg.Event.Kind == event.Hardware)
 }
 
 // lendsEvents reports whether a thread's event has no use for a ring, so that it can
 // carry the records that watch the thread.
-func (s *Stream) lendsEvents() bool {
+func (s *source) lendsEvents() bool {
 	return s.cfg.Event.Kind == event.CPU && len(s.attrs) == 1 && !s.rings && !s.hearsThrottling()
 }
 
 // ringSizes returns how many pages a thread's ring should have, and the fewest
 // that are of use.
-func (s *Stream) ringSizes() (want, least int) {
+func (s *source) ringSizes() (want, least int) {
 	if !s.rings {
 		return 1, 1
 	}
@@ -134,7 +135,7 @@ func (s *Stream) ringSizes() (want, least int) {
 const alwaysOnBytes = 4 << 20
 
 // probeBytes returns the size of the probe's buffer.
-func (s *Stream) probeBytes() int {
+func (s *source) probeBytes() int {
 	if s.cfg.RecorderBytes != 0 {
 		return s.recorderProbeBytes()
 	}

@@ -3,7 +3,9 @@
 package sampler
 
 import (
+	"context"
 	"fmt"
+	"io"
 	"math"
 	"os"
 	"runtime"
@@ -12,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/selfperf/selfperf/internal/code/mapping"
+	"github.com/selfperf/selfperf/internal/engine/probe/signal"
 	"github.com/selfperf/selfperf/internal/goruntime"
 	"github.com/selfperf/selfperf/internal/platform/clock"
 	"github.com/selfperf/selfperf/internal/platform/host"
@@ -27,7 +30,11 @@ type Env struct {
 	maps    *mapping.Table
 	layout  *goruntime.Layout
 	threads *threads.Tracker
-	tick    int64 // the kernel's, at which it checks CPU timers
+
+	machines *goruntime.Machines // nil if unknown
+	guard    *signal.Guard
+	openedAt int64
+	retired  []retiredTimer
 
 	// Descriptors and locked memory are the program's. These are our share.
 	descriptors, maxDescriptors int
@@ -43,17 +50,16 @@ const (
 	mostLocked      = 64 << 20
 )
 
-// NewEnv starts to follow the process's threads.
-func NewEnv(p *poller.Poller, maps *mapping.Table, layout *goruntime.Layout) (*Env, error) {
+// NewEnv starts to follow the process's threads. It reads the process through memory, which may be nil.
+func NewEnv(p *poller.Poller, maps *mapping.Table, layout *goruntime.Layout, memory io.ReaderAt, rights *host.Rights) (*Env, error) {
 	tracker, err := threads.Open(p, maps)
 	if err != nil {
 		return nil, fmt.Errorf("listing threads: %w", err)
 	}
-	e := &Env{poller: p, maps: maps, layout: layout, threads: tracker, tick: int64(4 * time.Millisecond)}
-	var resolution unix.Timespec
-	if unix.ClockGetres(unix.CLOCK_MONOTONIC_COARSE, &resolution) == nil && resolution.Nano() > 0 {
-		e.tick = resolution.Nano()
-	}
+	e := &Env{poller: p, maps: maps, layout: layout, threads: tracker, openedAt: clock.Monotonic()}
+	e.machines, _ = goruntime.LoadMachines(layout) // without it each thread must prove to be safe
+	e.guard = signal.NewGuard(e.machines, memory, rights.Safe.RobustList == nil)
+	tracker.OnExit = e.guard.Forget
 	var files unix.Rlimit
 	if unix.Getrlimit(unix.RLIMIT_NOFILE, &files) == nil {
 		e.maxDescriptors = int(min(files.Cur/descriptorShare, mostDescriptors))
@@ -62,13 +68,17 @@ func NewEnv(p *poller.Poller, maps *mapping.Table, layout *goruntime.Layout) (*E
 }
 
 // Poll acts on threads that have come and gone. Call it before the streams' own.
-func (e *Env) Poll() time.Duration { return e.threads.Poll(clock.Monotonic()) }
+func (e *Env) Poll() time.Duration { return min(e.threads.Poll(clock.Monotonic()), e.deleteRetired()) }
 
 // ThreadName returns the name of a thread, or "".
 func (e *Env) ThreadName(tid int32) string { return e.threads.Name(tid) }
 
-// Close frees the environment, after its streams.
-func (e *Env) Close() { e.threads.Close() }
+// Close frees the environment, after its streams. It may wait for threads to take their last
+// signals, until ctx is done.
+func (e *Env) Close(ctx context.Context) {
+	e.guard.Close()
+	e.afterRetired(ctx, e.threads.Close)
+}
 
 func (e *Env) spareDescriptors() int {
 	return e.maxDescriptors - e.descriptors - e.threads.Descriptors()

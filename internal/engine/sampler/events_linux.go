@@ -4,47 +4,113 @@ package sampler
 
 import (
 	"errors"
-	"math"
 	"os"
+	"runtime"
 	"slices"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/selfperf/selfperf/internal/engine/account"
 	"github.com/selfperf/selfperf/internal/engine/probe/signal"
-	"github.com/selfperf/selfperf/internal/event"
 	"github.com/selfperf/selfperf/internal/platform/clock"
 	"github.com/selfperf/selfperf/internal/platform/perf"
 )
 
-func (s *Stream) startEvents(t *thread, first int64) error {
-	period := s.period
-	if s.cfg.Event.Kind == event.CPU {
-		if period = first; period < s.stride() {
-			t.denseUntil, t.denseLeft = math.MaxInt64, denseSamples
+// eventSet opens and closes the perf events of a stream's threads.
+type eventSet struct {
+	source  *source
+	layout  perf.Layout
+	threads []*thread // those that have events
+	locked  int       // bytes of their rings
+}
+
+// threadEvents are the perf events of one thread.
+type threadEvents struct {
+	events  []*perf.Event // one for each PMU; all write to the first one's ring
+	ring    *perf.Ring
+	past    *perf.BackwardRing // instead, for a flight recorder
+	locked  int
+	watched bool
+	since   int64 // when they were enabled
+
+	// Records that the ring had no room for: those that LOST records have told of, and
+	// those that were reported.
+	dropsTold, drops int64
+	fullAt           int64 // when the ring was last seen to be full
+}
+
+func (t *threadEvents) hasEvents() bool { return len(t.events) > 0 }
+
+func (t *threadEvents) disable() {
+	for _, e := range t.events {
+		_ = e.Disable()
+	}
+}
+
+// counts sums the events, and the records that they have dropped (0 before Linux 6.0). Those of
+// a hybrid processor take turns by where the thread runs, so only time in which none ran was
+// multiplexed away.
+func (t *threadEvents) counts() (c account.Counts, drops int64) {
+	for _, e := range t.events {
+		if n, err := e.Read(); err == nil {
+			c.Value, c.Enabled, c.Running = c.Value+float64(n.Value), max(c.Enabled, n.Enabled), c.Running+n.Running
+			drops += int64(n.Lost)
 		}
 	}
-	err := s.openEvents(t, period)
+	return c, drops
+}
+
+func newEventSet(s *source) eventSet {
+	set := eventSet{source: s}
+	if len(s.attrs) > 0 {
+		set.layout = perf.NewLayout(&s.attrs[0])
+	}
+	return set
+}
+
+var (
+	errDescriptors = os.NewSyscallError("perf_event_open", unix.EMFILE)
+	errLocked      = os.NewSyscallError("mmap", unix.EPERM)
+)
+
+func isShortage(err error) bool {
+	call, failed := errors.AsType[*os.SyscallError](err)
+	return errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE) || failed && call.Syscall == "mmap"
+}
+
+// full reports whether as many threads have events for CPU time as may. No more than the
+// processors can be busy at once.
+func (set *eventSet) full() bool { return len(set.threads) >= 32+2*runtime.NumCPU() }
+
+// start gives a thread running events, and reports whether it has them. An error costs what is named.
+func (set *eventSet) start(t *thread, period int64, what string) bool {
+	s := set.source
+	if s.probe == signalProbe && !s.maySignal(t) {
+		return false
+	}
+	err := set.open(t, period)
+	t.since = clock.Monotonic()
 	for _, e := range t.events {
 		if err == nil {
 			err = e.Enable()
 		}
 	}
-	if err != nil {
-		s.closeEvents(t)
-		return err
-	}
-	t.from = clock.Monotonic()
-	if s.lendsEvents() {
-		t.watched = s.env.threads.WatchThrough(t.tid, t.events[0], &s.layout) == nil
-	} else {
+	switch {
+	case err != nil:
+		if set.close(t); !errors.Is(err, unix.ESRCH) {
+			s.trouble(what, err)
+		}
+	case s.lendsEvents():
+		t.watched = s.env.threads.WatchThrough(t.tid, t.events[0], &set.layout) == nil
+	default:
 		t.watched = s.env.threads.Watch(t.tid) == nil
 	}
-	t.usage.begin(s, t.tid)
-	return nil
+	return err == nil
 }
 
-// openEvents leaves the events disabled. After an error the caller closes them.
-func (s *Stream) openEvents(t *thread, period int64) error {
+// open leaves the events disabled. After an error the caller closes them.
+func (set *eventSet) open(t *thread, period int64) error {
+	s := set.source
 	if s.env.spareDescriptors() < len(s.attrs)+1 { // and one to watch the thread
 		return errDescriptors
 	}
@@ -52,14 +118,15 @@ func (s *Stream) openEvents(t *thread, period int64) error {
 		if period != 0 {
 			attr.Sample = uint64(period)
 		}
-		if err := s.openEvent(t, &attr); err != nil {
+		if err := set.openOne(t, &attr); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (s *Stream) openEvent(t *thread, attr *unix.PerfEventAttr) error {
+func (set *eventSet) openOne(t *thread, attr *unix.PerfEventAttr) error {
+	s := set.source
 	pages, least := s.ringSizes()
 	if wakeWhenFilling(attr, pages); s.lendsEvents() {
 		perf.AddSideband(attr)
@@ -73,18 +140,18 @@ func (s *Stream) openEvent(t *thread, attr *unix.PerfEventAttr) error {
 		return err
 	}
 	if t.events = append(t.events, e); len(t.events) == 1 {
-		s.perfed = append(s.perfed, t)
+		set.threads = append(set.threads, t)
 	}
 	s.env.descriptors++
 
 	switch {
 	case s.hearsThrottling() && len(t.events) == 1:
-		_ = s.mapRing(t, e, pages, least) // sampling does not depend on it
+		_ = set.mapRing(t, e, pages, least) // sampling does not depend on it
 	case !s.rings:
 	case len(t.events) > 1:
 		err = e.SetOutput(t.events[0])
 	default:
-		err = s.mapRing(t, e, pages, least)
+		err = set.mapRing(t, e, pages, least)
 	}
 	if filter := s.cfg.Event.Filter; err == nil && filter != "" {
 		err = e.SetFilter(filter)
@@ -94,15 +161,15 @@ func (s *Stream) openEvent(t *thread, attr *unix.PerfEventAttr) error {
 		return err
 	case s.probe == signalProbe:
 		return e.Signal(int(t.tid), signal.Number)
-	case s.probe == bpfProbe && s.anchor == nil:
-		return e.SetBPF(s.program.ProgramFD())
+	case s.probe == bpfProbe && s.probes.anchor == nil:
+		return e.SetBPF(s.probes.program.ProgramFD())
 	}
 	return nil
 }
 
 // mapRing takes a smaller ring if locked memory is short.
-func (s *Stream) mapRing(t *thread, e *perf.Event, pages, least int) error {
-	err := errLocked
+func (set *eventSet) mapRing(t *thread, e *perf.Event, pages, least int) error {
+	s, err := set.source, errLocked
 	for ; pages >= least && err != nil; pages /= 2 {
 		t.locked = (pages + 1) * os.Getpagesize()
 		switch {
@@ -117,20 +184,20 @@ func (s *Stream) mapRing(t *thread, e *perf.Event, pages, least int) error {
 		t.locked = 0
 		return err
 	}
-	s.env.locked += t.locked
+	s.env.locked, set.locked = s.env.locked+t.locked, set.locked+t.locked
 	if t.ring != nil && s.probe != signalProbe {
 		return s.env.poller.Add(e.FD())
 	}
 	return nil
 }
 
-func (s *Stream) closeEvents(t *thread) {
-	if len(t.events) == 0 {
+func (set *eventSet) close(t *thread) {
+	if !t.hasEvents() {
 		return
 	}
-	s.ledger.retire(s, t)
+	env := set.source.env
 	if t.watched {
-		s.env.threads.Unwatch(t.tid, t.events[0])
+		env.threads.Unwatch(t.tid, t.events[0])
 	}
 	if t.ring != nil {
 		_ = t.ring.Close()
@@ -138,13 +205,11 @@ func (s *Stream) closeEvents(t *thread) {
 	if t.past != nil {
 		_ = t.past.Close()
 	}
+	t.disable() // a child of fork may hold the descriptors for a while
 	for _, e := range t.events {
-		_ = e.Disable() // a child of fork may hold the descriptor for a while
 		_ = e.Close()
 	}
-	s.env.descriptors -= len(t.events)
-	s.env.locked -= t.locked
-	t.from, t.dropsTold, t.drops = 0, 0, 0
-	t.events, t.ring, t.past, t.locked, t.watched, t.denseUntil = nil, nil, nil, 0, false, 0
-	s.perfed = slices.DeleteFunc(s.perfed, func(other *thread) bool { return other == t })
+	env.descriptors, env.locked, set.locked = env.descriptors-len(t.events), env.locked-t.locked, set.locked-t.locked
+	t.threadEvents = threadEvents{}
+	set.threads = slices.DeleteFunc(set.threads, func(other *thread) bool { return other == t })
 }

@@ -35,9 +35,9 @@ func fault(tb testing.TB, n int) {
 // threads and the reading itself add to meanwhile.
 func checkTotal(t *testing.T, r rig, sink *tally) {
 	t.Helper()
-	before := r.trueTotal()
+	before := r.Stream.(*countedStream).total()
 	r.Flush()
-	if after := r.trueTotal(); sink.total() < before || sink.total() > after {
+	if after := r.Stream.(*countedStream).total(); sink.total() < before || sink.total() > after {
 		t.Errorf("got %+v, want a total from %d to %d", *sink, before, after)
 	}
 }

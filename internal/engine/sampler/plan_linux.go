@@ -3,6 +3,7 @@
 package sampler
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -43,18 +44,18 @@ const (
 type plan struct {
 	engine string
 	probe  probeKind
-	attrs  []unix.PerfEventAttr // a thread's perf events; none if it has only a timer
+	attrs  []unix.PerfEventAttr // a thread's perf events; none if only ticks sample it
 	period int64                // 0 if the kernel adjusts it to a frequency
 
 	kernel bool // the perf events sample the kernel too
 	rings  bool // the kernel writes records that we read
-	// clock says that the total is the process's CPU time, so that a timer can stand
+	// clock says that the total is the process's CPU time, so that ticks can stand
 	// in for a thread's perf event.
 	clock bool
 	// kernelTicks adds a timer to each perf event, for the time in the kernel that
 	// the event may not see.
 	kernelTicks bool
-	// processWide says that the probe sees all threads through one event.
+	// processWide says that the probe sees all threads through one attachment.
 	processWide bool
 
 	gaps []engine.Gap
@@ -62,7 +63,7 @@ type plan struct {
 
 // Open starts a stream on the engine that is named, or else on the best that is
 // allowed and harmless.
-func (e *Env) Open(cfg Config) (*Stream, error) {
+func (e *Env) Open(cfg Config) (engine.Stream, error) {
 	if cfg.Event.Kind == event.OffCPU {
 		// One wait may be a million times as long as the next, so none stands for others.
 		cfg.Event.Freq, cfg.Event.Period = 0, 1
@@ -72,40 +73,42 @@ func (e *Env) Open(cfg Config) (*Stream, error) {
 		what += " with LBR call stacks"
 	}
 	if cfg.Engine != engine.Auto {
-		s, err := e.try(cfg, cfg.Engine)
+		s, err := e.try(cfg, cfg.Engine, nil)
 		if err != nil {
 			return nil, fmt.Errorf("the %s engine cannot sample %s: %w", cfg.Engine, what, cfg.Rights.Refusal(err))
 		}
 		return s, nil
 	}
-	s, withoutBPF := e.try(cfg, engine.BPF)
+	s, withoutBPF := e.try(cfg, engine.BPF, nil)
 	if withoutBPF == nil {
 		return s, nil
 	}
-	names := []string{engine.Perf}
-	if isClock(cfg.Event) {
-		names = append(names, engine.Timer)
-		// Without kernel frames, timers give the same for less, up to the kernel's tick.
-		if !maySignalKernel(cfg) && int64(cfg.Event.Interval()) >= e.tick {
-			names = []string{engine.Timer, engine.Perf}
-		}
+	s, err := e.try(cfg, engine.Perf, withoutBPF)
+	if err != nil && isClock(cfg.Event) {
+		s, err = e.try(cfg, engine.Timer, withoutBPF)
 	}
-	var err error
-	for _, name := range names {
-		if s, err = e.try(cfg, name); err == nil {
-			s.explainWithoutBPF(withoutBPF)
-			return s, nil
-		}
+	if err != nil {
+		return nil, fmt.Errorf("cannot sample %s: %w", what, cfg.Rights.Refusal(err))
 	}
-	return nil, fmt.Errorf("cannot sample %s: %w", what, cfg.Rights.Refusal(err))
+	return s, nil
 }
 
-func (e *Env) try(cfg Config, name string) (*Stream, error) {
+// try opens a stream on one engine. WithoutBPF is why auto has come to that one, or nil.
+func (e *Env) try(cfg Config, name string, withoutBPF error) (engine.Stream, error) {
 	p, err := makePlan(cfg, name)
 	if err != nil {
 		return nil, err
 	}
-	return e.start(cfg, p)
+	if withoutBPF != nil {
+		p.explainWithoutBPF(cfg, withoutBPF)
+	}
+	switch {
+	case cfg.RecorderBytes != 0:
+		return e.openRecorder(cfg, &p)
+	case p.clock:
+		return e.openCPU(cfg, &p)
+	}
+	return e.openCounted(cfg, &p)
 }
 
 func isClock(ev event.Event) bool { return ev.Kind == event.CPU && ev.User == ev.Kernel }
@@ -132,6 +135,12 @@ func makePlan(cfg Config, name string) (plan, error) {
 		return p, p.useTimers(cfg)
 	}
 
+	if name == engine.BPF && p.clock && r.Kernel != nil && ev.CallGraph != event.LBR {
+		// The tick needs no perf event, which Debian's and Ubuntu's defaults refuse.
+		err := p.useBPF(cfg)
+		p.kernel, p.processWide = true, true
+		return p, cmp.Or(err, r.Safe.Timerfd)
+	}
 	if r.Perf != nil {
 		return p, r.Perf
 	}
@@ -209,7 +218,7 @@ func (p *plan) usePerf(cfg Config) error {
 			}
 		}
 	}
-	if !p.kernel && !ev.User && cfg.Rights.Kernel != nil {
+	if !p.kernel && !ev.User && cfg.Rights.Kernel != nil && cfg.Engine == engine.Perf {
 		p.gaps = append(p.gaps, cfg.Rights.Explain(kernelFrames, cfg.Rights.Kernel))
 	}
 	if p.kernelTicks = p.clock && !p.kernel; !p.kernelTicks {
@@ -227,19 +236,13 @@ const (
 )
 
 // explainWithoutBPF says what auto has had to give up.
-func (s *Stream) explainWithoutBPF(cause error) {
-	r := s.cfg.Rights
-	switch {
-	case s.probe == noProbe:
-		s.gaps = append(s.gaps, r.Explain(tagsOfEvent, cause))
-	case s.kernel || s.cfg.Event.User && !s.cfg.Event.Kernel:
-	case r.Kernel == nil && goruntime.HasCgo():
-		gap := r.Explain(kernelFrames, cause)
-		gap.Fix += "; or name the perf engine, whose signals can make a sleep in C return EINTR"
-		s.gaps = append(s.gaps, gap)
-	case r.Kernel == nil:
-		s.gaps = append(s.gaps, r.Explain(kernelFrames, cause))
-	case s.engine == engine.Timer:
-		s.gaps = append(s.gaps, r.Explain(kernelFrames, r.Kernel))
+func (p *plan) explainWithoutBPF(cfg Config, cause error) {
+	switch r := cfg.Rights; {
+	case p.probe == noProbe && !p.kernel && !cfg.Event.User:
+		p.gaps = append(p.gaps, r.WithoutKernelFrames(cause), r.Explain(tagsOfEvent, cause))
+	case p.probe == noProbe:
+		p.gaps = append(p.gaps, r.Explain(tagsOfEvent, cause))
+	case !p.kernel && (!cfg.Event.User || cfg.Event.Kernel):
+		p.gaps = append(p.gaps, r.WithoutKernelFrames(cause))
 	}
 }

@@ -4,28 +4,27 @@ package sampler
 
 import "time"
 
-// What sampling costs a thread, as measured in a virtual machine, where timers are dear.
+// What sampling costs a thread, as measured in a virtual machine, where timers are expensive.
 // On bare metal these overestimate.
 const (
 	bpfSampleCost    = 15 * time.Microsecond
 	signalSampleCost = 25 * time.Microsecond
 	timerSampleCost  = 10 * time.Microsecond // timers are slow, so their samples find the caches cold
+	tickSampleCost   = 4 * time.Microsecond
+	senderSampleCost = 30 * time.Microsecond // with a share of the sender's wake-up
 
-	openCost        = 200 * time.Microsecond // of a thread's events, and to close them again
+	threadCost      = 200 * time.Microsecond // to hear of a thread, open its events and close them again
 	eventSwitchCost = 2500 * time.Nanosecond // for each context switch and perf event
-	// A thread keeps its perf context after its events have closed. The scheduler visits it
-	// at each switch, until a second after the machine's last event on any thread has closed.
-	contextSwitchCost = 250 * time.Nanosecond
 )
 
-func (s *Stream) eventSampleCost() time.Duration {
+func (s *source) eventSampleCost() time.Duration {
 	if s.probe == signalProbe {
 		return signalSampleCost
 	}
 	return bpfSampleCost
 }
 
-func (s *Stream) switchCost() time.Duration {
+func (s *source) switchCost() time.Duration {
 	if s.lendsEvents() {
 		return eventSwitchCost
 	}

@@ -72,7 +72,7 @@ func TestRecorderReadsNothingUntilAsked(t *testing.T) {
 			r.produce(t, 60)
 			r.Poll()
 			r.Flush()
-			r.Snapshot(0, asked)
+			r.Stream.(engine.Recorder).Snapshot(0, asked)
 			if sink.samples+sink.lost+sink.total() != 0 || asked.samples < 3 {
 				t.Errorf("got %+v unasked, and %+v in the snapshot", *sink, *asked)
 			}

@@ -3,6 +3,7 @@
 package sampler
 
 import (
+	"context"
 	"runtime"
 	"testing"
 	"time"
@@ -21,7 +22,9 @@ import (
 
 // rig is a stream on the real kernel that only its test reads. The test keeps one thread.
 type rig struct {
-	*Stream
+	engine.Stream
+	*source
+	read  func()
 	tid   int32
 	apart time.Duration // the CPU time between two samples of a clock
 }
@@ -52,13 +55,22 @@ func openRig(tb testing.TB, engineName, spec string, sink engine.Sink, recorderB
 	tb.Cleanup(p.Close)
 	maps := mapping.New(mapping.Options{})
 	tb.Cleanup(maps.Close)
-	env, err := NewEnv(p, maps, layout)
+	env, err := NewEnv(p, maps, layout, nil, rights)
 	must(err)
-	tb.Cleanup(env.Close)
+	tb.Cleanup(func() { env.Close(context.Background()) })
 	s, err := env.Open(Config{Event: events[0], Engine: engineName, Rights: rights, Sink: sink, RecorderBytes: recorderBytes})
 	must(err)
 	tb.Cleanup(s.Close)
-	return rig{s, int32(unix.Gettid()), time.Duration(float64(time.Second) / max(1, s.Info().Rate))}
+	r := rig{Stream: s, tid: int32(unix.Gettid()), apart: time.Duration(float64(time.Second) / max(1, s.Info().Rate))}
+	switch s := s.(type) {
+	case *cpuStream:
+		r.source, r.read = &s.source, s.read
+	case *countedStream:
+		r.source, r.read = &s.source, s.read
+	case *recorder:
+		r.source = &s.source
+	}
+	return r
 }
 
 func (r rig) thread() *thread { return r.threads[r.tid] }

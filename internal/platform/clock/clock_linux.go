@@ -27,14 +27,20 @@ func ThreadTicks(tid int) (time.Duration, bool) {
 	return time.Duration(ns), ok
 }
 
+// ThreadUserTicks is the part of ThreadTicks that found the thread in user mode.
+func ThreadUserTicks(tid int) time.Duration {
+	ns, _ := readClock(cpuClock(tid, ofThread|byUserTicks))
+	return time.Duration(ns)
+}
+
 // ProcessTicks is ThreadTicks for all threads, past and present.
 func ProcessTicks() time.Duration {
 	ns, _ := readClock(cpuClock(0, byTicks))
 	return time.Duration(ns)
 }
 
-// The kernel's CPUCLOCK_PROF, CPUCLOCK_SCHED and CPUCLOCK_PERTHREAD_MASK.
-const byTicks, exact, ofThread = 0, 2, 4
+// The kernel's CPUCLOCK_PROF, CPUCLOCK_VIRT, CPUCLOCK_SCHED and CPUCLOCK_PERTHREAD_MASK.
+const byTicks, byUserTicks, exact, ofThread = 0, 1, 2, 4
 
 // cpuClock is the kernel's MAKE_PROCESS_CPUCLOCK.
 func cpuClock(id int, kind int32) int32 { return ^int32(id)<<3 | kind }

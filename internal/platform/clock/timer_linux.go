@@ -9,9 +9,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Timer is a POSIX timer on a CPU clock. The kernel checks it at each tick, so it
-// fires late, and reports the periods it skipped in si_overrun. The value is the
-// kernel's id, which si_timerid repeats. Timers do not survive fork or exec.
+// Timer is a POSIX timer on [ThreadTicks]. The kernel checks CPU timers only at ticks, and on
+// that clock each tick that finds the thread is as likely as any other to be the one. Periods that
+// were skipped are in si_overrun. The value is the kernel's id, which si_timerid repeats. Timers do not survive fork or exec.
 type Timer int32
 
 // sigevent is struct sigevent, which is 64 bytes everywhere.
@@ -23,12 +23,12 @@ type sigevent struct {
 
 const notifyThread = 4 // SIGEV_THREAD_ID
 
-// NewThreadTimer makes a stopped timer on the CPU clock of one of our threads. It
+// NewThreadTimer makes a stopped timer for one of our threads. It
 // signals that thread, with SI_TIMER in si_code and value in si_value. A thread
 // that has ended gives EINVAL, and reaching RLIMIT_SIGPENDING gives EAGAIN.
 func NewThreadTimer(tid int, signo syscall.Signal, value uintptr) (Timer, error) {
 	var t Timer
-	clock, ev := cpuClock(tid, ofThread|exact), &sigevent{value: value, signo: int32(signo), notify: notifyThread, tid: int32(tid)}
+	clock, ev := cpuClock(tid, ofThread|byTicks), &sigevent{value: value, signo: int32(signo), notify: notifyThread, tid: int32(tid)}
 	// The kernel uses the pointers in this file only during each call.
 	if _, _, errno := unix.RawSyscall(unix.SYS_TIMER_CREATE, uintptr(clock), uintptr(unsafe.Pointer(ev)), uintptr(unsafe.Pointer(&t))); errno != 0 {
 		return -1, os.NewSyscallError("timer_create", errno)

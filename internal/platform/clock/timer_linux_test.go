@@ -61,7 +61,7 @@ func TestTimers(t *testing.T) {
 	must(t, unix.PthreadSigmask(unix.SIG_BLOCK, &set, nil))
 	timer, err := NewThreadTimer(unix.Gettid(), signo, 0x1234_5678_9abc)
 	must(t, err)
-	before := ProcessCPU()
+	before := ProcessTicks()
 	must(t, timer.Set(time.Millisecond, 2*time.Millisecond))
 	// Ticks can miss a thread on a busy machine, so work until one has not.
 	var info siginfo
@@ -69,7 +69,7 @@ func TestTimers(t *testing.T) {
 		spin(20 * time.Millisecond)
 		_, _, _ = unix.Syscall6(unix.SYS_RT_SIGTIMEDWAIT, uintptr(unsafe.Pointer(&set)), uintptr(unsafe.Pointer(&info)), uintptr(unsafe.Pointer(new(unix.Timespec))), 8, 0, 0)
 	}
-	most := int32((ProcessCPU() - before) / (2 * time.Millisecond))
+	most := int32((ProcessTicks() - before) / (2 * time.Millisecond))
 	if info.code != siTimer || Timer(info.timer) != timer || info.value != 0x1234_5678_9abc || info.overrun > most+10 {
 		t.Errorf("timer %d gave %+v, after %d periods", timer, info, most)
 	}

@@ -24,6 +24,44 @@ func (r *Rights) Explain(what string, err error) engine.Gap {
 	return gap
 }
 
+// WithoutKernelFrames says why samples have none, given why the BPF probe cannot run. Its advice is
+// the probe wherever the kernel has it: perf events alone give them only while threads seldom
+// switch, and not at all in a program with cgo, or under Debian's and Ubuntu's defaults.
+func (r *Rights) WithoutKernelFrames(withoutBPF error) engine.Gap {
+	const what = "kernel frames"
+	gap := r.Explain(what, withoutBPF)
+	if r.Kernel == nil {
+		if gap.Fix != "" {
+			gap.Fix += "; or "
+		}
+		gap.Fix += "name the perf engine, whose signals can make a sleep in C return EINTR"
+		return gap
+	}
+	withoutPerf := r.Explain(what, r.Kernel)
+	if withoutPerf.Why != gap.Why {
+		gap.Why = withoutPerf.Why + "; " + gap.Why
+	}
+	switch {
+	case !r.Caps.BPF() && kernelAtLeast(release(), 5, 10):
+		gap.Fix = r.ForKernelFrames()
+	case gap.Fix == "" || !r.Caps.BPF():
+		gap.Fix = withoutPerf.Fix
+	}
+	return gap
+}
+
+// ForKernelFrames returns the change that lets the BPF probe run.
+func (r *Rights) ForKernelFrames() string {
+	_, fix := r.bpf(unix.EPERM)
+	switch {
+	case r.Caps.BPF() && !r.Filtered && !r.UserNamespace:
+		return "leave the engine on auto"
+	case r.Filtered && !r.Caps.BPF():
+		fix += ", and unless the filter is a container's, " + allow("bpf")
+	}
+	return fix
+}
+
 // Refusal returns Explain's answer as an error that wraps err.
 func (r *Rights) Refusal(err error) error {
 	cause, fix := r.diagnose(err)
@@ -124,7 +162,7 @@ func (r *Rights) perfDenied(errno unix.Errno) (cause, fix string) {
 		return deniedByFilter + ", as the default one of containers does", "add CAP_PERFMON to the container (Docker: --cap-add PERFMON), or " + allow("perf_event_open")
 	case r.Paranoid >= 3 && r.Perf != nil && (r.UserNamespace || !r.Caps.Has(unix.CAP_SYS_ADMIN)):
 		return paranoid + ", where Debian's and Ubuntu's kernels admit only CAP_SYS_ADMIN, and not CAP_PERFMON",
-			"sysctl kernel.perf_event_paranoid=2, and for kernel frames also grant CAP_PERFMON or set it to 1"
+			"sysctl kernel.perf_event_paranoid=2, and for events in the kernel also grant CAP_PERFMON or set it to 1"
 	case r.UserNamespace:
 		return paranoid + ", and " + inNamespace, lower
 	case r.Caps.perfmon():
@@ -139,7 +177,7 @@ func (r *Rights) perfDenied(errno unix.Errno) (cause, fix string) {
 
 func (r *Rights) bpf(errno unix.Errno) (cause, fix string) {
 	switch {
-	case errno == unix.ENOSYS && !r.Filtered:
+	case errno == unix.ENOSYS && !r.Filtered, errno == unix.ENODEV:
 		return "the kernel lacks BPF, or is a sandbox's, such as gVisor", "run on a Linux kernel built with CONFIG_BPF_SYSCALL"
 	case errno != unix.EPERM && errno != unix.ENOSYS:
 		return "", ""

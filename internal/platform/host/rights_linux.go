@@ -42,7 +42,14 @@ type Rights struct {
 }
 
 // Calls has an answer for each system call that seccomp filters often forbid.
-type Calls struct{ PerfEventOpen, BPF, ProcessVMReadv, TimerCreate error }
+type Calls struct {
+	PerfEventOpen, BPF, ProcessVMReadv, TimerCreate error
+
+	Timerfd     error // to find the tick
+	QueueSignal error // to sample between ticks
+	SchedAttr   error // to do so on time
+	RobustList  error // to find the stack of a thread made by C
+}
 
 // Caps is a set of effective capabilities.
 type Caps uint64

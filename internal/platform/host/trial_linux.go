@@ -44,7 +44,7 @@ const notReached = 1 << 30 // a result that none of our calls gives
 
 // script is the memory that we share with the child.
 type script struct {
-	steps     [8]step
+	steps     [16]step
 	coreLimit [2]uint64 // struct rlimit64
 }
 
@@ -66,6 +66,11 @@ func tryCalls() Calls {
 		{"perf_event_open", &c.PerfEventOpen, step{number: unix.SYS_PERF_EVENT_OPEN, args: [6]uintptr{0, pid, none, none, unix.PERF_FLAG_FD_CLOEXEC}}},
 		{"bpf", &c.BPF, step{number: unix.SYS_BPF, args: [6]uintptr{unix.BPF_MAP_CREATE, 0, 8}}},
 		{"bpf", &c.BPF, step{number: unix.SYS_BPF, args: [6]uintptr{unix.BPF_PROG_LOAD, 0, 8}}},
+		{"timerfd_create", &c.Timerfd, step{number: unix.SYS_TIMERFD_CREATE, args: [6]uintptr{unix.CLOCK_MONOTONIC, none}}},
+		{"rt_tgsigqueueinfo", &c.QueueSignal, step{number: unix.SYS_RT_TGSIGQUEUEINFO, args: [6]uintptr{pid, pid, uintptr(unix.SIGURG)}}},
+		{"sched_getattr", &c.SchedAttr, step{number: unix.SYS_SCHED_GETATTR}},
+		{"sched_setattr", &c.SchedAttr, step{number: unix.SYS_SCHED_SETATTR}},
+		{"get_robust_list", &c.RobustList, step{number: unix.SYS_GET_ROBUST_LIST}},
 	}
 	share := canShareMemory(release(), readFile("/proc/sys/kernel/core_pattern"))
 	for len(calls) > 0 {

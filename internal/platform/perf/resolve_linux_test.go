@@ -78,7 +78,7 @@ func TestResolveErrors(t *testing.T) {
 	for spec, want := range map[string]string{
 		"shed:sched_switch":       `did you mean "sched"?`,
 		"sched:sched_swich":       `did you mean "sched_switch"?`,
-		"cpu/event=1/":            `unknown PMU "cpu" (valid: cpu_atom, cpu_core, software)`,
+		"cpu/event=1/":            `unknown PMU "cpu"; did you mean "cpu_atom"? (valid: cpu_atom, cpu_core, software)`,
 		"cpu_core/mem-load/":      `did you mean "mem-loads"?`,
 		"cpu_core/event=1,umas/":  `did you mean "umask"?`,
 		"cpu_core/event=0x1000/":  "too large",

@@ -85,6 +85,21 @@ func (r *Ring) Empty() bool { return r.head() == r.tail }
 // Used returns how many bytes wait to be read.
 func (r *Ring) Used() int { return int(r.head() - r.tail) }
 
+// Samples returns how many samples wait to be read.
+func (r *Ring) Samples() (n int) {
+	for at, head := r.tail, r.head(); at < head; {
+		header := r.data[at&uint64(len(r.data)-1):]
+		size := recordSize(header)
+		if size == 0 {
+			break
+		}
+		if at += uint64(size); binary.NativeEndian.Uint32(header) == unix.PERF_RECORD_SAMPLE {
+			n++
+		}
+	}
+	return n
+}
+
 // Broken returns how often the ring was emptied because it made no sense.
 func (r *Ring) Broken() int { return r.broken }
 

@@ -132,14 +132,6 @@ func (t *directory) Name(tid int) string {
 	return string(bytes.TrimSuffix(t.readOf(tid, "comm"), []byte("\n")))
 }
 
-// Switches returns how often a thread has left the CPU to wait, and how often it
-// was preempted. It is false if the thread has ended.
-func (t *directory) Switches(tid int) (voluntary, preempted int64, ok bool) {
-	status := t.readOf(tid, "status")
-	waits, preemptions := statusField(status, "voluntary_ctxt_switches"), statusField(status, "nonvoluntary_ctxt_switches")
-	return leadingNumber(waits), leadingNumber(preemptions), len(waits) > 0
-}
-
 // AboutToTake says whether a signal is pending for a thread that does not block it.
 func (t *directory) AboutToTake(tid int, signo unix.Signal) bool {
 	return aboutToTake(t.readOf(tid, "status"), signo)

@@ -60,20 +60,12 @@ func checkThreads(t *testing.T) {
 	if foreign := threads.inner != nil; foreign != (os.Getpid() == 1) {
 		t.Errorf("process %d has a foreign /proc: %v", os.Getpid(), foreign)
 	}
-	var usage unix.Rusage
 	tid, stop := startThread(func() {
 		_ = unix.Prctl(unix.PR_SET_NAME, uintptr(unsafe.Pointer(unsafe.StringData("a) b\x00"))), 0, 0, 0)
 		load.OnThread(5*time.Millisecond, load.Compute)
-		for range 20 {
-			_ = unix.Nanosleep(&unix.Timespec{Nsec: 1e6}, nil)
-		}
-		_ = unix.Getrusage(unix.RUSAGE_THREAD, &usage)
 	})
 	if name := threads.Name(tid); name != "a) b" {
 		t.Errorf("the name is %q", name)
-	}
-	if waits, preempted, ok := threads.Switches(tid); !ok || waits < usage.Nvcsw || waits > usage.Nvcsw+50 || preempted < usage.Nivcsw {
-		t.Errorf("got %d and %d switches, just after the thread itself saw %d and %d", waits, preempted, usage.Nvcsw, usage.Nivcsw)
 	}
 	if cpu, _ := clock.ThreadCPU(tid); cpu < 5*time.Millisecond || cpu > clock.ProcessCPU() {
 		t.Errorf("the thread's CPU time is %v", cpu)
@@ -83,7 +75,7 @@ func checkThreads(t *testing.T) {
 		t.Errorf("the list is %v, %v; want %d and %d in it", tids, err, tid, os.Getpid())
 	}
 	stop()
-	if _, _, ok := threads.Switches(tid); ok || threads.Name(tid) != "" {
+	if threads.Name(tid) != "" {
 		t.Error("an ended thread is still there")
 	}
 	if n := testing.AllocsPerRun(100, func() { tids, _ = threads.List(tids[:0]) }); n > 0 || slices.Contains(tids, tid) {

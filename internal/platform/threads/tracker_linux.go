@@ -43,6 +43,9 @@ const (
 
 // Tracker knows the threads. Its calls must not overlap.
 type Tracker struct {
+	// OnExit, unless nil, hears of each thread that is found to have ended.
+	OnExit func(tid int32)
+
 	list      *directory
 	threads   map[int32]*thread
 	listeners []Listener
@@ -108,19 +111,17 @@ func (t *Tracker) Ignore(l Listener) {
 // Name returns the name of a thread, or "".
 func (t *Tracker) Name(tid int32) string { return t.list.Name(int(tid)) }
 
-// Switches returns how often a thread has left the CPU.
-func (t *Tracker) Switches(tid int32) (int64, bool) {
-	voluntary, preempted, ok := t.list.Switches(int(tid))
-	return voluntary + preempted, ok
+// AboutToTake reports whether a signal is pending for a thread that does not block it.
+func (t *Tracker) AboutToTake(tid int32, signo syscall.Signal) bool {
+	return t.list.AboutToTake(int(tid), signo)
 }
 
-// AwaitSignal lets a thread take a signal that is pending for it. The thread needs
-// only a turn on a CPU, unless it is stopped: so the wait is short.
-func (t *Tracker) AwaitSignal(tid int32, signo syscall.Signal) {
-	const longest = 128 * time.Millisecond
-	for pause := 125 * time.Microsecond; pause <= longest && t.list.AboutToTake(int(tid), signo); pause *= 2 {
-		time.Sleep(pause)
+// Count returns the number of threads, after a new look if nobody listens.
+func (t *Tracker) Count() int {
+	if len(t.listeners) == 0 {
+		_ = t.scan(clock.Monotonic()) // the last count will do
 	}
+	return t.Len()
 }
 
 // Len returns the number of threads.
@@ -141,7 +142,7 @@ func (t *Tracker) Poll(now int64) time.Duration {
 	if len(t.listeners) == 0 || t.AllWatched() && !t.stale {
 		return time.Hour
 	}
-	// What is dear is the wake-up, so one that came for another cause is used too.
+	// What is expensive is the wake-up, so one that came for another cause is used too.
 	since := time.Duration(now - t.lastScan)
 	if since < t.scanInterval(now, calmScan)*3/4 {
 		return t.scanInterval(now, t.Pause()) - since
@@ -175,7 +176,7 @@ func (t *Tracker) scan(now int64) (err error) {
 	if !same {
 		tids, err = t.list.List(t.tids[:0])
 	}
-	// Being preempted makes one scan seem dear, so believe a rise only slowly.
+	// Being preempted makes one scan seem expensive, so believe a rise only slowly.
 	t.scanCost = min(time.Duration(clock.Monotonic()-began), 2*t.scanCost+10*time.Microsecond)
 	cpu := clock.ProcessCPU()
 	t.pause = time.Duration(min(float64(calmScan)*float64(now-t.lastScan)/float64(cpu-t.scanCPU+1), float64(idleScan)))
@@ -228,7 +229,9 @@ func (t *Tracker) exited(tid int32, now int64) {
 	if th.watch != nil {
 		t.closeWatch(th)
 	}
-	delete(t.threads, tid)
+	if delete(t.threads, tid); t.OnExit != nil {
+		t.OnExit(tid)
+	}
 	if th.found != 0 && now-th.found < int64(shortLife) {
 		t.expectChange(now, shortLife)
 	}

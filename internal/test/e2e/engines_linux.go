@@ -4,6 +4,8 @@ import (
 	"slices"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/selfperf/selfperf/internal/platform/host"
 	"github.com/selfperf/selfperf/internal/test/testenv"
 	"github.com/selfperf/selfperf/profiler"
@@ -12,11 +14,22 @@ import (
 // AllEngines lists the engines, best first.
 var AllEngines = []profiler.Engine{profiler.EngineBPF, profiler.EnginePerf, profiler.EngineTimer, profiler.EngineRuntime}
 
+// TickOnly allows the BPF probe and no perf event, as Debian's and Ubuntu's defaults do.
+var TickOnly = testenv.Limits{
+	Nobody: true, Caps: []uintptr{unix.CAP_PERFMON, unix.CAP_BPF, unix.CAP_SYSLOG},
+	Calls: []uint32{unix.SYS_PERF_EVENT_OPEN}, Action: testenv.Errno(unix.EACCES),
+}
+
 // Allowed says, from the rights alone, whether an engine should run.
 func Allowed(engine profiler.Engine) bool {
 	switch r := host.Check(); engine {
 	case profiler.EngineBPF:
-		return r.Kernel == nil && r.Safe.BPF == nil && r.Caps.BPF()
+		if r.Safe.BPF != nil || !r.Caps.BPF() {
+			return false
+		}
+		const noCommand = 1 << 20
+		_, _, errno := unix.Syscall(unix.SYS_BPF, noCommand, 0, 0)
+		return errno == unix.EINVAL
 	case profiler.EnginePerf:
 		return r.Perf == nil
 	}

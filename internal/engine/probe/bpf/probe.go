@@ -73,6 +73,11 @@ func (p *Probe) build() (err error) {
 	if err := checkKernel(); err != nil {
 		return err
 	}
+	if c.Kind == Tick {
+		// The kernel makes an attachment wait for a grace period after the last one has gone. That
+		// passes while the rest is loaded. AddTick reports an error.
+		_, _ = learnTick()
+	}
 	g := generator{Probe: p, kind: c.Kind}
 	if g.task, err = calibrate(c.Layout.HasTLS != 0); err != nil {
 		return err

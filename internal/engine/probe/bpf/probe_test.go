@@ -188,7 +188,7 @@ func TestBadConfig(t *testing.T) {
 	for want, c := range map[string]Config{
 		"layout is missing":  {},
 		"unknown kind":       {Layout: l, Kind: 9},
-		"no branch stack":    {Layout: l, Kind: Tracepoint, Branches: true},
+		"has a branch stack": {Layout: l, Kind: Tracepoint, Branches: true},
 		"has a period":       {Layout: l, Period: 2},
 		"stack size -1":      {Layout: l, StackSize: -1},
 		"stack depth 100000": {Layout: l, MaxStack: 100000},

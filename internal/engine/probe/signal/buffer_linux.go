@@ -34,8 +34,6 @@ type Config struct {
 	// EverySignal records on any SIGURG, not just on those of this buffer's
 	// timers. A perf event's signal may have merged with any other.
 	EverySignal bool
-	// SystemTime also reads the clocks that Record.SystemTime needs.
-	SystemTime bool
 
 	Bytes int // address space for records; pages are touched only when needed
 	// Overwrite drops the oldest records instead of the newest.
@@ -65,7 +63,6 @@ type Buffer struct {
 	framePointers uint64
 	kernelCopy    uint64
 	everySignal   uint64
-	systemTime    uint64
 	overwrite     uint64
 	fill          uint64 // a chunk that holds more than this is full
 	chunks        []chunk
@@ -130,7 +127,6 @@ func Open(cfg Config) (*Buffer, error) {
 		framePointers: flag(cfg.FramePointers),
 		kernelCopy:    flag(cfg.KernelCopy),
 		everySignal:   flag(cfg.EverySignal),
-		systemTime:    flag(cfg.SystemTime),
 		overwrite:     flag(cfg.Overwrite),
 	}
 	b.wakeFD.Store(uint64(cfg.WakeFD))

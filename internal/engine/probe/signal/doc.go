@@ -10,7 +10,8 @@
 //
 // It takes no lock that it could wait for, calls no Go and no libc, and makes
 // system calls directly, so errno is untouched. All signals are blocked while it
-// runs. It needs 160 bytes of stack beyond the kernel's signal frame.
+// runs. It needs 160 bytes of stack beyond the kernel's signal frame. A [Guard] says
+// which threads have that room.
 //
 // It reads only these:
 //   - g and m of its own thread. The runtime frees no g, and no m before its

@@ -29,6 +29,10 @@
 #define SI_FD    24
 #define SI_TIMER 0xfffffffe
 
+#define UC_STACK_SP    16
+#define UC_STACK_FLAGS 24
+#define UC_STACK_SIZE  32
+
 #define REG(n) (Record_regs+8*n)
 
 // FIELD loads the word of an object whose offset is in the layout. goruntime's
@@ -134,6 +138,28 @@ next_slot:
 ours:
 	GET(V_M, A0)
 	IFNZ(A0, check_pending)
+
+	// A thread without a signal stack takes the one that is offered to it. The kernel
+	// installs what the context says when the handler returns.
+	GET(V_CONTEXT, A2)
+	LOAD(A2, UC_STACK_SIZE, A0)
+	IFNZ(A0, without_m)
+	GET(V_TID, A4)
+	ADDRESS(A3, handlerState_offers, A1)
+
+try_offer:
+	ACQUIRE(A1, A0)
+	IFZ(A0, without_m)
+	ADDI(offer__size, A1)
+	IFNE(A0, A4, try_offer)
+	LOAD(A1, offer_base-offer__size, A0)
+	STORE(A0, A2, UC_STACK_SP)
+	MOVI(0, A0)
+	STORE(A0, A2, UC_STACK_FLAGS)
+	MOVI(const_signalStackSize, A0)
+	STORE(A0, A2, UC_STACK_SIZE)
+
+without_m:
 	LOAD(A3, handlerState_cautious, A0)
 	IFNZ(A0, pass_on)
 	JMP swallow

@@ -2,7 +2,6 @@
 // sender, the registers, the clocks, the state of the m, and the labels.
 
 #define CLOCK_MONOTONIC     1
-#define CLOCK_THREAD_CPU    3
 #define CLOCK_THREAD_USER  -3 // CPUCLOCK_VIRT of the calling thread
 #define CLOCK_THREAD_TICKS -4 // CPUCLOCK_PROF
 
@@ -54,9 +53,6 @@ default_field:
 	IFNE(A0, A1, runtime_state)
 	MOVI(1, A0)
 	STORE(A0, REC, Record_timer)
-	CLOCK(CLOCK_THREAD_CPU, Record_cpu)
-	LOAD(BUF, Buffer_systemTime, A0)
-	IFZ(A0, runtime_state)
 	CLOCK(CLOCK_THREAD_USER, Record_userTicks)
 	CLOCK(CLOCK_THREAD_TICKS, Record_ticks)
 

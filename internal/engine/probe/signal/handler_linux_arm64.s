@@ -67,7 +67,6 @@
 // With cgo, g is in thread-local storage. Without, it is in R28 while Go code
 // runs, and during a call of the vDSO the runtime keeps it in the first word of
 // the signal stack, where it is 0 at other times.
-#define UC_STACK_SP 16
 #define CURRENT_G \
 	LOAD(A3, handlerState_layout+const_lHasTLS, A0); IFZ(A0, g_without_tls); \
 	MRS TPIDR_EL0, A0; LOAD(A3, handlerState_layout+const_lTLSOffset, A1); ADDR(A1, A0); \

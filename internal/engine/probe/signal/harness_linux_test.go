@@ -71,11 +71,7 @@ func startTimer(t *testing.T, b *Buffer, tid int) {
 // sends about one in 10 ms and this takes microseconds, so tests that count allow
 // for a loss of one in ten.
 func send(b *Buffer, n int) {
-	info := struct { // siginfo_t
-		signo, _, code, _, _, overrun int32
-		value                         uint64
-		_                             [96]byte
-	}{signo: int32(Number), code: -2, overrun: int32(n - 1), value: b.Cookie()}
+	info := siginfo{signo: int32(Number), code: -2, overrun: uint32(n - 1), value: b.Cookie()}
 	_, _, errno := unix.RawSyscall6(unix.SYS_RT_TGSIGQUEUEINFO, uintptr(os.Getpid()), uintptr(unix.Gettid()),
 		uintptr(Number), uintptr(unsafe.Pointer(&info)), 0, 0)
 	if errno != 0 {

@@ -32,10 +32,12 @@ type handlerState struct {
 	// for the previous handler.
 	cautious atomic.Uint64
 	slots    [slotCount]slot
+	offers   [maxOffers + 1]offer // up to the first that was never used
 
 	mu        sync.Mutex
 	installed bool
-	stuck     []*Buffer // detached, but perhaps still in use
+	stacks    map[*offer][]byte // the mappings of the offers
+	stuck     []*Buffer         // detached, but perhaps still in use
 }
 
 const slotCount = 16
@@ -77,6 +79,14 @@ func setAction(action, old *sigaction) error {
 
 // ErrReplaced says that the program has put a SIGURG handler over ours.
 var ErrReplaced = errors.New("the program has replaced the profiler's SIGURG handler")
+
+// Reinstall takes SIGURG back if the program has since ignored it, reset it, or given it to the
+// runtime again, none of which takes a signal from anybody. Call it while a buffer is open.
+func Reinstall() error {
+	shared.mu.Lock()
+	defer shared.mu.Unlock()
+	return install(&shared.layout)
+}
 
 // Installed reports whether ours is the handler of SIGURG.
 func Installed() bool {

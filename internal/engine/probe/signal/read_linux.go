@@ -24,8 +24,8 @@ type Record struct {
 
 	overrun, fd uint64 // si_overrun and si_fd, each of use only for its kind of sender
 
-	now, cpu         unix.Timespec // cpu only for timers
-	ticks, userTicks unix.Timespec // only with Config.SystemTime
+	now              unix.Timespec
+	ticks, userTicks unix.Timespec // only for timers
 
 	goid, lo, hi              uint64
 	schedPC, schedSP, schedLR uint64
@@ -59,17 +59,30 @@ func (r *Record) PC() uint64 { return r.regs[contextPC] }
 func (r *Record) FromEvent(fd int) bool { return r.code-1 < pollHup && r.fd == uint64(fd) }
 
 // FromTimer reports whether one of the buffer's own timers sent the signal.
-func (r *Record) FromTimer() bool { return r.timer != 0 }
+func (r *Record) FromTimer() bool { return r.timer != 0 && r.overrun&sentBit == 0 }
+
+// FromSender reports whether the buffer's [Sender] did.
+func (r *Record) FromSender() bool { return r.timer != 0 && r.overrun&sentBit != 0 }
+
+// Delay returns how long a Sender's signal was on its way.
+func (r *Record) Delay() time.Duration {
+	return time.Duration((uint64(r.Time())>>10 - r.overrun) % sentBit << 10)
+}
 
 // Expiries returns how many of its periods a timer's signal stands for.
 func (r *Record) Expiries() int64 { return 1 + int64(r.overrun) }
 
-// CPUTime returns the thread's CPU clock, for a record from a timer.
-func (r *Record) CPUTime() int64 { return r.cpu.Nano() }
+// Ticks returns the length of all the scheduler's ticks that have found the thread in user mode
+// and in the kernel, for a record from a timer.
+func (r *Record) Ticks() (user, system int64) {
+	return r.userTicks.Nano(), r.ticks.Nano() - r.userTicks.Nano()
+}
 
-// SystemTime returns the length of all scheduler ticks that found the thread in
-// the kernel, for a record from a timer.
-func (r *Record) SystemTime() int64 { return r.ticks.Nano() - r.userTicks.Nano() }
+// HasGoroutine reports whether the thread worked for one.
+func (r *Record) HasGoroutine() bool { return r.hi != 0 }
+
+// InVDSO reports whether Go had called the vDSO.
+func (r *Record) InVDSO() bool { return r.vdsoSP != 0 }
 
 // Decode sets every field of raw but Count and Value. Its slices are valid while
 // r is, and its tags until the next call.

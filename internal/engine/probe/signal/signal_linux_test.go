@@ -41,8 +41,9 @@ func TestRecordsOfARealTimer(t *testing.T) {
 	startTimer(t, b, tid)
 	good := 0
 	check := func(r *Record, raw *sample.Raw) {
-		used, _ := clock.ThreadCPU(0)
-		if int(raw.TID) != tid || !r.FromTimer() || raw.Time < began || raw.Time > clock.Monotonic() || r.CPUTime() <= 0 || r.CPUTime() > int64(used) {
+		used, _ := clock.ThreadTicks(0)
+		user, system := r.Ticks()
+		if int(raw.TID) != tid || !r.FromTimer() || raw.Time < began || raw.Time > clock.Monotonic() || user+system <= 0 || user+system > int64(used) {
 			t.Errorf("thread %d, with %v of CPU time, has the record %+v", tid, used, r)
 		}
 		// The others found the thread in the scheduler, or on its way down.

@@ -41,7 +41,7 @@ func needs(t *testing.T, engine profiler.Engine) {
 
 func says(status profiler.Status, what string) bool {
 	return slices.ContainsFunc(status.Missing, func(gap profiler.Gap) bool {
-		return strings.Contains(gap.What, what) && strings.Contains(gap.Why, "overhead budget") && strings.Contains(gap.Fix, "WithOverheadBudget")
+		return strings.Contains(gap.Why, what) && strings.Contains(gap.Why, "overhead budget") && strings.Contains(gap.Fix, "WithOverheadBudget")
 	})
 }
 
@@ -118,33 +118,37 @@ func checkTotals(m *testenv.Measurement, result *e2e.Result) {
 
 const enoughCPU = 3 * time.Second
 
-func TestThreadsThatSwitchOftenMoveToTimers(t *testing.T) {
+func TestThreadsThatSwitchOftenMoveToTheTick(t *testing.T) {
 	needs(t, profiler.EngineBPF)
 	step := switching(t)
 	testenv.Measure(t, func(m *testenv.Measurement) {
 		began, r := clock.ProcessCPU(), e2e.Start(t)
-		until(t, r, "all threads have timers", step, func(s profiler.Status) bool {
-			return says(s, moved) && s.Events[0].TimerThreads > 0 && s.Events[0].PerfThreads == 0 && clock.ProcessCPU()-began > enoughCPU
+		until(t, r, "no thread has a perf event", step, func(s profiler.Status) bool {
+			return s.Events[0].TickThreads > 0 && s.Events[0].PerfThreads == 0 && clock.ProcessCPU()-began > enoughCPU
 		})
-		result := finish(t, r, moved)
+		result := r.Finish()
 		checkTotals(m, result)
-		if says(result.Status, lowered) {
-			m.Errorf("the rate fell, though timers were enough:\n%v", result.Status)
+		if says(result.Status, lowered) || says(result.Status, moved) || !result.Status.Events[0].KernelFrames {
+			m.Errorf("something was taken, though the tick was enough:\n%v", result.Status)
 		}
 	})
 }
 
-func TestAThreadThatCalmsDownGetsItsKernelFramesBack(t *testing.T) {
+func TestAProcessThatCalmsDownGetsItsKernelFramesBack(t *testing.T) {
 	needs(t, profiler.EngineBPF)
 	step, zero := switching(t), load.OpenZero(t)
 	// The preemptions of a busy machine cannot use up a budget this wide.
-	r := e2e.Start(t, profiler.WithOverheadBudget(0.05), profiler.WithInterval(time.Second))
+	r := e2e.Start(t, profiler.WithEngine(profiler.EnginePerf), profiler.WithOverheadBudget(0.05), profiler.WithInterval(time.Second))
 	until(t, r, "threads have timers", step, func(s profiler.Status) bool { return says(s, moved) })
 	until(t, r, "reads have kernel frames", func() {
 		e2e.Tag("read", func() { load.For(200*time.Millisecond, zero.Read) })
 	}, func(profiler.Status) bool {
-		return e2e.ReadDir(t, r.Dir())["cpu"].Tagged("read").Where(e2e.Sample.InKernel).Count() > 10
+		named := func(s e2e.Sample) bool { return s.InKernel() && !s.Has("[kernel]") }
+		return e2e.ReadDir(t, r.Dir())["cpu"].Tagged("read").Where(named).Count() > 10
 	})
+	if log := r.Finish().Log; strings.Count(log, moved) != 1 {
+		t.Errorf("want one message on what the budget took:\n%s", log)
+	}
 }
 
 // A budget overrides the rate and the engine that were named. Each of these is too small
@@ -198,7 +202,7 @@ func TestWhatWasNamedIsKept(t *testing.T) {
 	for name, c := range map[string]struct {
 		option profiler.Option
 		hz     float64
-	}{"engine": {profiler.WithEngine(profiler.EngineBPF), 99}, "rate": {at(2000), 2000}} {
+	}{"engine": {profiler.WithEngine(profiler.EnginePerf), 99}, "rate": {at(2000), 2000}} {
 		t.Run(name, func(t *testing.T) {
 			needs(t, profiler.EngineBPF)
 			step := switching(t)

@@ -51,7 +51,7 @@ func TestAutoTakesTheBestThatIsHarmless(t *testing.T) {
 	want := profiler.EngineTimer
 	if e2e.Allowed(profiler.EngineBPF) {
 		want = profiler.EngineBPF
-	} else if host.Check().Kernel == nil && !goruntime.HasCgo() {
+	} else if host.Check().Perf == nil {
 		want = profiler.EnginePerf
 	}
 	wantEngine(t, profileBriefly(t), want)
@@ -65,11 +65,11 @@ func TestAutoWithoutBPF(t *testing.T) {
 		return
 	}
 	result := profileBriefly(t)
-	if goruntime.HasCgo() {
-		wantEngine(t, result, profiler.EngineTimer)
+	if wantEngine(t, result, profiler.EnginePerf); goruntime.HasCgo() {
 		wantSaidOnce(t, result, "EINTR")
-	} else {
-		wantEngine(t, result, profiler.EnginePerf)
+	}
+	if result.Status.Events[0].KernelFrames == goruntime.HasCgo() {
+		t.Errorf("want kernel frames only without cgo:\n%v", result.Status)
 	}
 }
 

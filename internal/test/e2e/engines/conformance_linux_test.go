@@ -31,6 +31,7 @@ func TestConformanceWithFewerRights(t *testing.T) {
 	for name, limits := range map[string]testenv.Limits{
 		"nobody":       {Nobody: true},
 		"seccomp":      {Nobody: true, Calls: []uint32{unix.SYS_PERF_EVENT_OPEN, unix.SYS_BPF}, Action: testenv.Errno(unix.EPERM)},
+		"tick":         e2e.TickOnly,
 		"capabilities": {Nobody: true, Caps: []uintptr{unix.CAP_PERFMON, unix.CAP_BPF}},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -122,6 +123,10 @@ func measureTotals(t *testing.T, m *testenv.Measurement, engine profiler.Engine,
 func checkKernelFrames(m *testenv.Measurement, result *e2e.Result) {
 	reads := result.Events["cpu"].Tagged("read")
 	if !result.Status.Events[0].KernelFrames {
+		if result.Status.Engine != profiler.EngineRuntime {
+			inKernel := reads.Where(func(s e2e.Sample) bool { return s.Frames[0].Is("[kernel]") })
+			e2e.Near(m, "the samples that end in [kernel]", inKernel.Count(), reads.Count(), slack(0.1))
+		}
 		if !slices.ContainsFunc(result.Status.Missing, func(gap profiler.Gap) bool { return containsFold(gap.What, "kernel") }) {
 			m.Test.Errorf("Status does not say that kernel frames are missing:\n%v", result.Status)
 		}

@@ -121,7 +121,7 @@ func TestSnapshotHasTimesTagsAndWholeStacks(t *testing.T) {
 			return s.Whole() && s.Has("load.Spin", "load.Compute", "load.For") && s.Tags[e2e.TagKey] == "compute"
 		})
 		all.Tagged("read").With("syscall.Syscall").Most(m, "in the kernel", 15, 0.7, func(s e2e.Sample) bool {
-			return s.Has("syscall.Read", "load.For") && s.InKernel() == (engine != timer)
+			return s.Has("syscall.Read", "load.For") && s.InKernel() && (engine != timer || s.Has("[kernel]"))
 		})
 		if status := run.Status().Recorder; status.Engine != engine {
 			t.Errorf("the recorder runs on %s", status.Engine)

@@ -54,7 +54,7 @@ func TestThousandsOfThreadsLeaveTheProgramItsDescriptors(t *testing.T) {
 			run := e2e.Start(t, at(profiler.EngineAuto, 499)...)
 			late, endLate := park(threads / 2)
 			defer endLate()
-			await(func() bool { e := run.Status().Events[0]; return e.PerfThreads+e.TimerThreads >= threads })
+			await(func() bool { e := run.Status().Events[0]; return e.PerfThreads+e.TickThreads+e.TimerThreads >= threads })
 			for range files {
 				file, err := os.Open(os.DevNull)
 				must(t, err)
@@ -74,8 +74,8 @@ func TestThousandsOfThreadsLeaveTheProgramItsDescriptors(t *testing.T) {
 			// each processor. The total has what they miss as [lost] or [unsampled].
 			e2e.Near(m, "the busy threads", result.Events["cpu"].Tagged("busy").Value(), time.Duration(used.Load()), 0.3)
 			e2e.Near(t, "the total", result.Events["cpu"].Value(), result.CPU, 0.05)
-			if e := status.Events[0]; e.MissedThreads != 0 || e.TimerThreads < threads/2 {
-				t.Errorf("want every thread covered, most by timers:\n%v", status)
+			if e := status.Events[0]; e.MissedThreads != 0 || e.TickThreads+e.TimerThreads < threads/2 {
+				t.Errorf("want every thread covered, most at ticks:\n%v", status)
 			}
 		})
 	})

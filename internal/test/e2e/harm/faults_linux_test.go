@@ -116,7 +116,7 @@ func TestFilesResumeAfterAFullOrReadOnlyDisk(t *testing.T) {
 		if err := os.WriteFile(filler, make([]byte, 5<<20), 0o600); !errors.Is(err, unix.ENOSPC) {
 			t.Fatalf("filling the disk: %v", err)
 		}
-		await(says("no space left"))
+		await(says("nearly full"))
 		must(t, os.Remove(filler))
 		await(says(""))
 		// A disk with a file open for writing is busy.

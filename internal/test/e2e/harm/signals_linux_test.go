@@ -119,15 +119,13 @@ func TestIgnoreBeforeAndAfterStart(t *testing.T) {
 		run := e2e.Start(t, at(engine, 997)...)
 		before := compute("before", brief)
 		signal.Ignore(unix.SIGURG)
+		compute("until it is noticed", brief)
 		after := compute("after", brief)
 		result := run.Finish()
 
 		wantSampled(m, result, "before", before)
-		if engine == bpf {
-			wantSampled(m, result, "after", after)
-		} else {
-			wantGaveUpSignals(m, result)
-		}
+		wantSampled(m, result, "after", after)
+		wantTotal(m, result)
 	}), bpf, perf, timer)
 }
 

@@ -4,6 +4,7 @@ package requests
 
 /*
 #cgo CFLAGS: -O2 -fomit-frame-pointer
+#cgo LDFLAGS: -rdynamic
 #include <poll.h>
 #include <time.h>
 

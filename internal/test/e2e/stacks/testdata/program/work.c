@@ -16,7 +16,10 @@ void program_copy(void) {
 		copy(to, from, sizeof to);
 }
 
-static int compare(const void *a, const void *b) { return strcmp(*(char *const *)a, *(char *const *)b); }
+static int compare(const void *a, const void *b) {
+	for (volatile int i = 0; i < 40; i++) {} // so that it has samples of its own
+	return strcmp(*(char *const *)a, *(char *const *)b);
+}
 
 // Allocates, formats, sorts and parses: much of a C library, also with a callback.
 void program_mix(void) {

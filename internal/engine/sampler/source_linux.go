@@ -1,0 +1,268 @@
+//go:build amd64 || arm64
+
+package sampler
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"runtime"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/selfperf/selfperf/internal/engine"
+	"github.com/selfperf/selfperf/internal/engine/account"
+	"github.com/selfperf/selfperf/internal/engine/probe/signal"
+	"github.com/selfperf/selfperf/internal/event"
+	"github.com/selfperf/selfperf/internal/platform/clock"
+)
+
+// source is what each kind of stream has: its threads, their perf events, and the probes.
+// It implements threads.Listener.
+type source struct {
+	env *Env
+	cfg Config
+	*plan
+	probes probes
+	events eventSet
+
+	// arm and disarm are the stream's. They start and end the sampling of a thread.
+	arm, disarm func(*thread)
+
+	threads map[int32]*thread
+	gone    []*thread // ended, with samples yet to be read
+	waiting []*thread // not known to be safe to signal
+
+	troubles map[string]engine.Gap // what has gone wrong since the start
+}
+
+// thread is what samples one thread for one stream.
+type thread struct {
+	tid     int32
+	foundAt int64 // 0 if it was there when the stream began to follow threads
+	endedAt int64
+	unsafe  error // why it gets no signal
+
+	threadEvents
+	timer threadTimer
+
+	// For CPU time.
+	credit      account.Credit
+	sampledAt   int64
+	triedEvents bool
+	stride      int64 // the period of its perf events
+	strides     int   // samples since that was set
+	// While it waits: its clock at the last round, and the advance in that round.
+	unseenClock, unseenClaim int64
+	// For a hardware event.
+	multiplexing account.Multiplexing
+	scaledAt     int64
+}
+
+func (s *source) open(env *Env, cfg Config, p *plan) error {
+	s.env, s.cfg, s.plan = env, cfg, p
+	s.threads, s.troubles = make(map[int32]*thread), make(map[string]engine.Gap)
+	s.probes.source, s.events = s, newEventSet(s)
+	err := s.probes.open()
+	if err == nil {
+		err = s.trial()
+	}
+	if err != nil {
+		s.probes.close()
+	}
+	return err
+}
+
+// trial shows that a thread can be sampled, so that an engine that cannot run is
+// an error and not an empty profile.
+func (s *source) trial() error {
+	if s.processWide {
+		return nil
+	}
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	t := &thread{tid: int32(unix.Gettid())}
+	if len(s.attrs) == 0 {
+		defer s.stopTimer(t)
+		return s.makeTimer(t)
+	}
+	defer s.events.close(t)
+	err := s.events.open(t, s.period)
+	if s.clock && isShortage(err) {
+		return nil // ticks will stand in, and Info will say so
+	}
+	return err
+}
+
+// Started implements threads.Listener.
+func (s *source) Started(tid int32, isNew bool) {
+	t := &thread{tid: tid}
+	if s.threads[tid] = t; isNew {
+		t.foundAt = clock.Monotonic()
+	}
+	s.arm(t)
+}
+
+// Exited implements threads.Listener.
+func (s *source) Exited(tid int32) {
+	if t := s.threads[tid]; t != nil {
+		s.gone, t.endedAt = append(s.gone, t), clock.Monotonic()
+	}
+}
+
+// reap frees the first n threads that have ended, whose samples have been read.
+func (s *source) reap(n int) {
+	for _, t := range s.gone[:n] {
+		s.disarm(t)
+		if s.threads[t.tid] == t {
+			delete(s.threads, t.tid)
+		}
+	}
+	s.gone = slices.Delete(s.gone, 0, n)
+}
+
+// silence stops all samples, and leaves those that were taken to be read.
+func (s *source) silence() {
+	s.env.threads.Ignore(s)
+	for _, t := range s.threads {
+		s.stopTimer(t)
+		t.disable()
+		t.endedAt = cmp.Or(t.endedAt, clock.Monotonic())
+	}
+	s.probes.detach()
+}
+
+// forgetThreads ends the sampling of each thread, and hears of no new one.
+func (s *source) forgetThreads() {
+	s.env.threads.Ignore(s)
+	s.reap(len(s.gone))
+	for _, t := range s.threads {
+		s.disarm(t)
+	}
+	clear(s.threads)
+	s.waiting = nil
+}
+
+func (s *source) free() {
+	s.forgetThreads()
+	s.probes.close()
+}
+
+// rearm starts the sampling of each thread anew.
+func (s *source) rearm() {
+	for _, t := range s.threads {
+		if t.endedAt == 0 && t.unsafe == nil {
+			s.disarm(t)
+			s.arm(t)
+		}
+	}
+}
+
+// maySignal reports whether a thread can take our signal. If it cannot yet, it is armed once it can.
+func (s *source) maySignal(t *thread) bool {
+	if s.probes.handlerReplaced || t.unsafe != nil {
+		return false
+	}
+	if _, t.unsafe = s.env.guard.Check(t.tid); t.unsafe != nil {
+		s.waiting = append(s.waiting, t)
+	}
+	return t.unsafe == nil
+}
+
+// admit arms the threads that have become safe to signal, and returns when to look again.
+func (s *source) admit() time.Duration {
+	const what = "stacks of some threads made by C"
+	next, now := time.Hour, clock.Monotonic()
+	s.waiting = slices.DeleteFunc(s.waiting, func(t *thread) bool {
+		if t.endedAt != 0 {
+			return true
+		}
+		var wait time.Duration
+		if wait, t.unsafe = s.env.guard.Check(t.tid); t.unsafe == nil {
+			s.arm(t)
+			return true
+		}
+		// Only a young thread is worth a wake-up, and the first looks at one often prove nothing.
+		if now-cmp.Or(t.foundAt, s.env.openedAt) < int64(time.Second/4) {
+			next = min(next, wait)
+		} else if !errors.Is(t.unsafe, signal.ErrNotSeenYet) {
+			s.note(engine.Gap{
+				What: what, Why: fmt.Sprintf("thread %q is not signalled, since %v", s.env.ThreadName(t.tid), t.unsafe),
+				Fix: s.cfg.Rights.ForKernelFrames(),
+			})
+		}
+		return false
+	})
+	return next
+}
+
+// checkHandler takes SIGURG back if the program has ignored it, and stops all signals if it has
+// taken it for itself. Before either, it has drain read what has arrived.
+func (s *source) checkHandler(drain func()) {
+	p := &s.probes
+	if p.buffer == nil || p.handlerReplaced || signal.Installed() {
+		return
+	}
+	drain()
+	if err := signal.Reinstall(); err != nil {
+		p.handlerReplaced = true
+		s.note(engine.Gap{What: "samples that need a signal", Why: err.Error(), Fix: "install the other handler before Start"})
+	}
+	s.rearm() // a timer whose signal was discarded never fires again
+}
+
+// Usual pauses between two reads. Buffers that fill wake the reader earlier.
+const (
+	busyPoll = 100 * time.Millisecond
+	calmPoll = time.Second
+)
+
+// pause returns how long the buffers may be left, given whether the last read found samples.
+func (s *source) pause(sampled bool) time.Duration {
+	if s.env.threads.AllWatched() || !sampled {
+		return calmPoll
+	}
+	// Without sideband records, a library is known only from looking.
+	return s.env.threads.Pause()
+}
+
+// trouble notes, once, what an error has cost.
+func (s *source) trouble(what string, err error) { s.note(s.cfg.Rights.Explain(what, err)) }
+
+func (s *source) note(gap engine.Gap) {
+	if _, known := s.troubles[gap.What]; !known {
+		s.troubles[gap.What] = gap
+	}
+}
+
+// info returns the part of a stream's description that all kinds share.
+func (s *source) info() engine.Info {
+	info := engine.Info{
+		Engine: s.engine, Period: max(s.period, 1), Rate: float64(s.cfg.Event.Freq),
+		KernelFrames: s.kernel, NativeFrames: true, Tags: s.probe != noProbe,
+		CallGraph: event.DWARF.String(), Gaps: slices.Clone(s.gaps),
+	}
+	if mode := s.cfg.Event.CallGraph; mode != event.Auto {
+		info.CallGraph = mode.String()
+	}
+	if s.cfg.Event.Kind == event.CPU {
+		info.Rate = float64(time.Second) / float64(s.period)
+	}
+	for _, t := range s.threads {
+		switch {
+		case t.hasEvents():
+			info.PerfThreads++
+		case t.timer.running:
+			info.TimerThreads++
+		case !errors.Is(t.unsafe, signal.ErrNotSeenYet):
+			info.MissedThreads++
+		}
+	}
+	for _, key := range slices.Sorted(maps.Keys(s.troubles)) {
+		info.Gaps = append(info.Gaps, s.troubles[key])
+	}
+	return info
+}

@@ -1,0 +1,157 @@
+//go:build amd64 || arm64
+
+package sampler
+
+import (
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/selfperf/selfperf/internal/platform/clock"
+)
+
+// triggers is how a stream of CPU time runs, for the whole process.
+//
+// Perf events measure CPU time exactly, but cost at each context switch, and take their first
+// sample only after a whole period. The scheduler's tick costs nothing between samples. So the
+// tick samples all threads while events cost too much, and otherwise those that have none:
+// through the BPF program if it can, or else through a timer on each thread.
+type triggers struct {
+	events    bool  // threads may have perf events
+	slowdown  int64 // how many periods lie between two samples
+	following bool  // the stream hears of each thread; the program on the tick needs none of that
+	everyTick bool  // timers signal at every tick, since the registers did not tell the kernel's share
+
+	shortThreadAt int64 // when one last ended
+	tickNeededAt  int64
+}
+
+const (
+	// A thread that ends younger than this is short. For the length of shortMemory after that, a
+	// new thread gets perf events only once it has reached this age.
+	shortLife   = time.Second
+	shortMemory = 30 * time.Second
+)
+
+// stride is the CPU time between two samples.
+func (s *cpuStream) stride() int64 { return s.period * s.triggers.slowdown }
+
+// useTriggers starts the sampling of all threads anew.
+func (s *cpuStream) useTriggers(events bool, slowdown int64) {
+	tr := &s.triggers
+	tr.events, tr.slowdown = events, slowdown
+	switch {
+	case !events && s.probes.startTick(s.stride()):
+		s.forgetThreads()
+		tr.following = false
+	case tr.following:
+		s.rearm()
+	default:
+		tr.following = true
+		s.env.threads.Listen(&s.source)
+	}
+	if s.probes.onTick {
+		s.probes.startTick(s.stride())
+	}
+	s.lockstep.stopSender() // it is started again at the new rate, if it is still needed
+}
+
+func (s *cpuStream) armThread(t *thread) {
+	tr, now := &s.triggers, clock.Monotonic()
+	s.spending.newThreads++
+	young := now-t.foundAt < int64(shortLife) && now-tr.shortThreadAt < int64(shortMemory) && s.stride() >= int64(clock.Tick())
+	if tr.events && !young && !s.events.full() && s.startEvents(t) {
+		if s.kernelTicks {
+			s.startTimer(t, s.timerInterval())
+		}
+	} else if s.probes.startTick(s.stride()) {
+		tr.tickNeededAt = now
+		return
+	} else {
+		s.startTimer(t, s.timerInterval())
+	}
+	if t.unsafe != nil {
+		used, _ := clock.ThreadCPU(int(t.tid))
+		t.unseenClock = int64(used)
+	} else if t.foundAt != 0 && !t.credit.Begun() && !s.probes.onTick {
+		// The time before a thread is found goes to its first sample only as far as that is the
+		// resolution of any sample.
+		used, _ := clock.ThreadCPU(int(t.tid))
+		s.account.Advance(&t.credit, min(int64(used), s.period))
+	}
+}
+
+func (s *cpuStream) startEvents(t *thread) bool {
+	what := "perf events for some threads"
+	if s.kernel && s.probe == signalProbe {
+		what = "kernel frames of some threads, which have timers instead"
+	}
+	if t.triedEvents = true; !s.events.start(t, s.stride(), what) {
+		return false
+	}
+	s.beginStride(t, s.stride())
+	return true
+}
+
+func (s *cpuStream) beginStride(t *thread, stride int64) {
+	t.stride, t.strides = stride, 0
+	s.account.Advance(&t.credit, stride/2) // for the part of a stride in which this one will be ended
+}
+
+// vary gives busy threads a period up to a tenth off. One that stayed the same would find the same
+// part of any loop whose length divides it.
+func (s *cpuStream) vary() {
+	const minStrides, minStride = 16, int64(time.Millisecond)
+	for _, t := range s.events.threads {
+		stride := s.stride()*9/10 + rand.Int64N(s.stride()/5+1)
+		if t.strides >= minStrides && stride >= minStride && t.events[0].SetPeriod(uint64(stride)) == nil {
+			s.beginStride(t, stride)
+		}
+	}
+}
+
+func (s *cpuStream) timerInterval() int64 {
+	if s.triggers.everyTick && s.triggers.slowdown == 1 {
+		return 0
+	}
+	return s.stride()
+}
+
+func (s *cpuStream) disarmThread(t *thread) {
+	if t.endedAt != 0 && t.foundAt != 0 && t.endedAt-t.foundAt < int64(shortLife) {
+		s.triggers.shortThreadAt = t.endedAt
+	}
+	s.stopTimer(t)
+	s.events.close(t)
+}
+
+// promote gives perf events to the threads that have lasted. If there are too many threads, one
+// that was sampled since a time takes the place of one that was not.
+func (s *cpuStream) promote(since int64) {
+	tr, now := &s.triggers, s.round.at
+	for _, t := range s.threads {
+		if t.hasEvents() || t.endedAt != 0 || t.unsafe != nil {
+			continue
+		}
+		if tr.tickNeededAt = now; now-t.foundAt < int64(shortLife) {
+			continue
+		}
+		if s.events.full() || s.env.spareDescriptors() <= len(s.attrs) {
+			at := slices.IndexFunc(s.events.threads, func(other *thread) bool { return other.sampledAt < since && other.since < since })
+			if t.sampledAt < since || at < 0 {
+				continue
+			}
+			idle := s.events.threads[at]
+			s.disarm(idle)
+			s.disarm(t)
+			s.arm(t)
+			s.arm(idle)
+		} else if t.sampledAt >= since || !t.triedEvents {
+			s.disarm(t)
+			s.arm(t)
+		}
+	}
+	if now-tr.tickNeededAt > int64(shortMemory) {
+		s.probes.stopTick() // every process on the machine pays a little for it
+	}
+}

@@ -1,0 +1,10 @@
+package goruntime
+
+import "encoding/binary"
+
+// CodeAt returns four bytes of code that a thread has run, or 0 if they cannot be read.
+func CodeAt(pc uint64) uint32 {
+	var code [4]byte
+	guard(func() { Bytes(code[:], pc) })
+	return binary.LittleEndian.Uint32(code[:])
+}

@@ -1,0 +1,128 @@
+package goruntime
+
+import (
+	"errors"
+	"fmt"
+	"reflect"
+	"runtime"
+	"unsafe"
+)
+
+// Machines reads the runtime's list of m, its records of threads, without a lock.
+type Machines struct {
+	layout           *Layout
+	head             uint64 // the address of allm
+	mNext, mCgoCalls uint64
+}
+
+// Machine is one m. Holding it keeps the record from being freed.
+type Machine struct{ m unsafe.Pointer }
+
+// LoadMachines finds allm, which the linker does not let us name, among the variables that
+// runtime.NumCgoCall refers to.
+func LoadMachines(l *Layout) (*Machines, error) {
+	ms := &Machines{layout: l}
+	err := findOffsets(nil, []field{{&ms.mNext, "alllink", 8}, {&ms.mCgoCalls, "ncgocall", 8}})
+	if err == nil && !guard(func() { err = ms.find() }) {
+		err = errors.New("reading it faulted")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("unknown list of threads in %s: %w", runtime.Version(), err)
+	}
+	return ms, nil
+}
+
+func (ms *Machines) find() error {
+	f, ok := FuncAt(uint64(reflect.ValueOf(runtime.NumCgoCall).Pointer()))
+	if !ok {
+		return errors.New("runtime.NumCgoCall is missing")
+	}
+	end, _ := f.extent()
+	code := make([]byte, end-f.Entry())
+	Bytes(code, f.Entry())
+	variables := referencesAMD64(code, f.Entry())
+	if runtime.GOARCH == "arm64" {
+		variables = referencesARM64(code, f.Entry())
+	}
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	own := Word(CurrentLabelSlot().g + ms.layout.GM)
+	// The other variable is a count of calls, and a shared build reaches both through its global
+	// offset table. No word is followed unless it could be an address in the heap.
+	for range 2 {
+		for i, variable := range variables {
+			if variables[i] = Word(variable); ms.leadsTo(variables[i], own) {
+				ms.head = variable
+				return nil
+			}
+		}
+	}
+	return errors.New("runtime.NumCgoCall does not lead to it")
+}
+
+// leadsTo reports whether own is on a list that begins at first. Every m but the oldest is in
+// the heap, as our g is, and the heap grows in one piece as a rule.
+func (ms *Machines) leadsTo(first, own uint64) bool {
+	const heapSpan = 1 << 40
+	if first-CurrentLabelSlot().g+heapSpan > 2*heapSpan || first < 1<<32 {
+		return false
+	}
+	m := first
+	for i := 0; m != 0 && m != own && i < 1<<20; i++ {
+		m = Word(m + ms.mNext)
+	}
+	return m == own
+}
+
+// Append appends all records to list, the newest first.
+func (ms *Machines) Append(list []Machine) []Machine {
+	for m := peekPointer(ms.head); m != nil; m = peekPointer(uint64(uintptr(m)) + ms.mNext) {
+		list = append(list, Machine{m})
+	}
+	return list
+}
+
+// StackTop returns where the runtime's frames begin on the stack of a thread that it has made,
+// or 0 for one made by C.
+func (ms *Machines) StackTop(m Machine) uint64 {
+	defer runtime.KeepAlive(m.m)
+	at := uint64(uintptr(m.m))
+	g0 := peek[uint64](at + ms.layout.MG0)
+	if g0 == 0 || peek[uint8](at+ms.layout.MIsExtra) != 0 {
+		return 0
+	}
+	return peek[uint64](g0 + ms.layout.GStackHi)
+}
+
+// The methods below neither grow the stack nor write a pointer, so a goroutine may call them
+// while it has no P.
+
+// IsNewest reports whether no record was made after m.
+//
+//go:nosplit
+//go:norace
+//go:nocheckptr
+func (ms *Machines) IsNewest(m Machine) bool {
+	return *(*uintptr)(unsafe.Add(nil, ms.head)) == uintptr(m.m)
+}
+
+// Thread returns the ID of the thread that has m, or 0. Such a thread has a stack for signals.
+//
+//go:nosplit
+//go:norace
+//go:nocheckptr
+func (ms *Machines) Thread(m Machine) int32 {
+	return int32(*(*uint64)(unsafe.Add(m.m, ms.layout.MProcID)))
+}
+
+// RunsGo reports whether m works for a goroutine that is neither in a system call nor in C, and
+// returns how many calls to C it has made.
+//
+//go:nosplit
+//go:norace
+//go:nocheckptr
+func (ms *Machines) RunsGo(m Machine) (runs bool, cgoCalls uint64) {
+	g := *(*unsafe.Pointer)(unsafe.Add(m.m, ms.layout.MCurG)) // the runtime frees no g
+	runs = g != nil && *(*uint32)(unsafe.Add(g, ms.layout.GStatus))&^statusScan != statusSyscall
+	return runs, *(*uint64)(unsafe.Add(m.m, ms.mCgoCalls))
+}
