@@ -1,6 +1,11 @@
 package profiler
 
-import "time"
+import (
+	"time"
+
+	"github.com/selfperf/selfperf/internal/model"
+	"github.com/selfperf/selfperf/internal/request/explain"
+)
 
 // CauseKind says what a request was doing.
 type CauseKind string
@@ -61,4 +66,26 @@ type Frame struct {
 	Function string
 	File     string
 	Line     int
+}
+
+func causesOf(causes []explain.Cause) (list []Cause) {
+	for _, c := range causes {
+		cause := Cause{Kind: CauseKind(c.Kind), Duration: c.Duration, Text: c.Text, Function: c.Function, Call: c.Call, Stack: framesOf(c.Stack)}
+		for _, found := range c.Culprits {
+			culprit := Culprit{Function: found.Function, Stack: framesOf(found.Stack), Tags: map[string]string{}, Share: found.Share, Likely: found.Likely}
+			for _, tag := range found.Tags {
+				culprit.Tags[tag.Key] = tag.Value
+			}
+			cause.Culprits = append(cause.Culprits, culprit)
+		}
+		list = append(list, cause)
+	}
+	return list
+}
+
+func framesOf(lines []model.Line) (frames []Frame) {
+	for _, line := range lines {
+		frames = append(frames, Frame{Function: line.Function, File: line.File, Line: int(line.Line)})
+	}
+	return frames
 }

@@ -49,6 +49,7 @@ type config struct {
 	history       string
 	historyMax    int64
 	slowThreshold time.Duration
+	onSlow        func(SlowRequest)
 	exporters     []exporter.Exporter
 	noOTLP        bool
 	meters        metric.MeterProvider
@@ -73,7 +74,7 @@ func configure(opts []Option) (*config, error) {
 	choose(s, &c.Engine, o.engine, "WithEngine", "SELFPERF_ENGINE", engineName, checkEngine)
 	choose(s, &c.Interval, o.interval, "WithInterval", "SELFPERF_INTERVAL", env.Duration, checkInterval)
 	choose(s, &c.outputMax, o.outputMax, "WithOutputMax", "SELFPERF_OUTPUT_MAX", env.Bytes, checkOutputMax)
-	c.historyMax = defaultHistoryMax
+	c.historyMax, c.onSlow = defaultHistoryMax, o.onSlow
 	choose(s, &c.history, o.history, "WithHistory", "SELFPERF_HISTORY", verbatim, nil)
 	choose(s, &c.historyMax, o.historyMax, "WithHistoryMax", "SELFPERF_HISTORY_MAX", env.Bytes, checkHistoryMax)
 	choose(s, &c.slowThreshold, o.slowThreshold, "WithSlowThreshold", "SELFPERF_SLOW_THRESHOLD", durationOrOff, nil)

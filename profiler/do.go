@@ -16,10 +16,13 @@ import (
 // has them too. Afterwards, also after a panic, the goroutine has the labels that
 // it had before. Values other than strings are written out as text.
 //
+// Inside a request, a goroutine that f starts and that outlives both f and the request has the
+// tags as started_by.KEY from then on.
+//
 // Do works whether or not a profiler runs.
 func Do(ctx context.Context, f func(context.Context), tags ...attribute.KeyValue) {
-	var room [4]labels.Label
-	ctx, saved := labels.Replace(orBackground(ctx), appendTags(room[:0], tags))
+	var room [5]labels.Label
+	ctx, saved := runningLedger().Do(orBackground(ctx), appendTags(room[:0], tags))
 	defer saved.Restore()
 	if tagframes.On() {
 		tagframes.Call(ctx, f)

@@ -28,6 +28,7 @@ type options struct {
 	history       *string
 	historyMax    *int64
 	slowThreshold *time.Duration
+	onSlow        func(SlowRequest)
 	interval      *time.Duration
 	budget        *float64
 	recorder      *FlightRecorder

@@ -10,6 +10,7 @@ import (
 
 	"github.com/selfperf/selfperf/internal/export/queue"
 	"github.com/selfperf/selfperf/internal/platform/bubble"
+	"github.com/selfperf/selfperf/internal/request/capture"
 	"github.com/selfperf/selfperf/internal/session"
 )
 
@@ -23,6 +24,7 @@ type Profiler struct {
 	unregister    func()
 	history       keeper
 
+	onSlow     slowCaller
 	stopCalled atomic.Bool
 	stopped    chan struct{}
 }
@@ -88,10 +90,16 @@ func start(opts []Option) (*Profiler, error) {
 	exporters := cfg.openExporters()
 	p.history.Config = cfg.historyConfig()
 	cfg.Faults = cfg.faults
+	if cfg.onSlow != nil {
+		p.onSlow, cfg.OnSlow = slowCaller{make(chan *capture.Capture, 64), make(chan struct{})}, p.offerSlow
+	}
 	if p.session, err = session.Open(cfg.Config); err != nil {
 		return nil, err
 	}
 	p.delivery = queue.New(queue.Config{Logger: cfg.Logger}, exporters...)
+	if cfg.onSlow != nil {
+		go p.callOnSlow(cfg.onSlow)
+	}
 	p.session.Run(p.delivery.Send)
 	if p.history.Dir != "" {
 		p.keepHistory()
@@ -128,6 +136,7 @@ func (p *Profiler) stop(ctx context.Context) error {
 		p.unregister()
 		recorder := p.history.current(true)
 		p.session.Stop(ctx)
+		p.onSlow.stop(ctx)
 		if recorder != nil {
 			err = recorder.Stop(ctx)
 		}

@@ -66,26 +66,34 @@ type serving struct {
 
 func beginRequest(ctx context.Context, threshold time.Duration, r capture.Request, tags []labels.Label) (context.Context, serving) {
 	var s serving
+	var requests *labels.Ledger
+	var ticket labels.Ticket
 	if store := runningStore(); store != nil {
-		threshold = thresholdOrDefault(threshold)
+		threshold, requests = thresholdOrDefault(threshold), &store.Requests
 		if span := trace.SpanContextFromContext(ctx); span.IsValid() {
 			r.TraceID, r.SpanID = span.TraceID(), span.SpanID()
 		}
 		if outer, _ := ctx.Value(watchKey{}).(watched); outer.served && outer.watch.Join(threshold, r) {
 			s.watch = outer.watch
-		} else if threshold > 0 {
-			s.watch = store.Begin(threshold, r)
-			s.began = s.watch != nil
+		} else if store.Served(); threshold > 0 {
+			s.watch, s.began = store.Begin(threshold, r), true
+			ctx, ticket = context.WithValue(ctx, watchKey{}, watched{watch: s.watch, served: true}), s.watch.Ticket()
 		} else if r.ID != "" {
 			ctx = context.WithValue(ctx, watchKey{}, watched{id: r.ID})
 		}
 	}
-	if s.began {
-		ctx = context.WithValue(ctx, watchKey{}, watched{watch: s.watch, served: true})
-		tags = append(tags, labels.Label{Key: labels.RequestKey, Value: s.watch.Label()})
+	if ctx, s.saved = requests.Request(ctx, ticket, tags); s.began {
+		s.watch.List(false)
 	}
-	ctx, s.saved = labels.Extend(ctx, tags)
 	return ctx, s
+}
+
+// runningLedger returns the ledger of requests, or nil.
+func runningLedger() *labels.Ledger {
+	if store := runningStore(); store != nil {
+		return &store.Requests
+	}
+	return nil
 }
 
 func (s *serving) end() {

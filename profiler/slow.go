@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/selfperf/selfperf/exporter"
@@ -73,25 +72,29 @@ func (p *Profiler) SlowRequests() []SlowRequest {
 	if !p.started() {
 		return nil
 	}
-	var captures []*capture.Capture
-	bubble.Outside(context.Background(), func(context.Context) { captures = p.session.SlowRequests() })
-	var list []SlowRequest
+	return p.slowRequests(p.settledStore().Captures())
+}
+
+func (p *Profiler) settledStore() (store *capture.Store) {
+	bubble.Outside(context.Background(), func(context.Context) { store = p.session.SettledStore() })
+	return store
+}
+
+func (p *Profiler) slowRequests(captures []*capture.Capture) (list []SlowRequest) {
 	for _, c := range captures {
 		batch := &model.Batch{Resource: p.session.Resource(), Profiles: c.Profiles}
 		list = append(list, SlowRequest{
-			ID: c.ID, Key: c.ID, TraceID: c.TraceID, SpanID: c.SpanID, Name: c.Name, Start: c.Start, Duration: c.Duration,
-			Batch: (*exporter.Batch)(model.Seal(batch)),
+			ID: c.ID, Key: c.Key, TraceID: c.TraceID, SpanID: c.SpanID, Name: c.Name, Start: c.Start, Duration: c.Duration,
+			Summary: c.Summary, Causes: causesOf(c.Causes), Goroutine: c.Goroutine, Batch: (*exporter.Batch)(model.Seal(batch)),
 		})
 	}
 	return list
 }
 
-// SlowRequest returns the newest capture with the given request, trace or span ID.
+// SlowRequest returns the first of what [Profiler.FindSlowRequests] does.
 func (p *Profiler) SlowRequest(id string) (SlowRequest, bool) {
-	for _, r := range p.SlowRequests() {
-		if id != "" && (id == r.ID || strings.EqualFold(id, r.TraceID) || strings.EqualFold(id, r.SpanID)) {
-			return r, true
-		}
+	if found, err := p.FindSlowRequests(id); err == nil {
+		return found[0], true
 	}
 	return SlowRequest{}, false
 }
@@ -100,10 +103,14 @@ func (p *Profiler) SlowRequest(id string) (SlowRequest, bool) {
 // first. The last 16 that were found in this way are not replaced by newer ones. If there is
 // none, the error says why.
 func (p *Profiler) FindSlowRequests(id string) ([]SlowRequest, error) {
-	if r, ok := p.SlowRequest(id); ok {
-		return []SlowRequest{r}, nil
+	if !p.started() {
+		return nil, fmt.Errorf("selfperf: %w", ErrNotRunning)
 	}
-	return nil, fmt.Errorf("selfperf: no capture has the ID %q", id)
+	found, err := p.settledStore().Lookup(id)
+	if err != nil {
+		return nil, fmt.Errorf("selfperf: %w", err)
+	}
+	return p.slowRequests(found), nil
 }
 
 // SlowRoute counts the slow requests that have one name.
@@ -117,7 +124,14 @@ type SlowRoute struct {
 }
 
 // SlowRoutes counts all slow requests, captured or not. The name with the most comes first.
-func (p *Profiler) SlowRoutes() []SlowRoute { return nil }
+func (p *Profiler) SlowRoutes() (routes []SlowRoute) {
+	if p.started() {
+		for _, r := range p.settledStore().Routes() {
+			routes = append(routes, SlowRoute(r))
+		}
+	}
+	return routes
+}
 
 // runningStore returns the store of the running profiler, or nil. A disabled or paused
 // one has none, since a watched request would start it sampling.

@@ -94,6 +94,7 @@ func (t *tracer) Start(ctx context.Context, name string, opts ...trace.SpanStart
 	if info.Linked || s.watch != nil {
 		ctx, s.labels = labels.StartSpan(ctx, &info)
 	}
+	s.watch.List(true)
 	if info.Linked && s.labels != nil {
 		s.profileID[0] = profileIDKey.String(s.labels.ID())
 		inner.SetAttributes(s.profileID[:]...)
@@ -133,10 +134,11 @@ func (s *span) startWatch(ctx context.Context, store *capture.Store, parent trac
 	if threshold <= 0 || (!root && !served) {
 		return ctx
 	}
-	if s.watch = store.Begin(threshold, request); s.watch == nil {
-		return ctx
+	if outer.id == "" {
+		store.Served()
 	}
-	info.Request = s.watch.Label()
+	s.watch = store.Begin(threshold, request)
+	info.Request = s.watch.Ticket()
 	return context.WithValue(ctx, watchKey{}, watched{watch: s.watch, served: served})
 }
 

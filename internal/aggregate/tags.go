@@ -89,3 +89,6 @@ func validText(s string) string {
 	}
 	return string(out)
 }
+
+// Tags returns a sample's tags as a profile has them.
+func Tags(raw sample.Tags) []model.Tag { return texts{}.tags(raw) }

@@ -53,6 +53,9 @@ type Goroutines struct {
 	gReason, gTurn, gStartPC           uint64
 	gSyscallSP, gSyscallPC, gSyscallBP uint64
 	mInCgo, mSyscallTick, mCgoCalls    uint64
+	sudogTicket                        uint64
+	gParent, gWaiting, sudogTime       uint64
+	sudogElem, sudogChannel, sudogNext uint64
 	reasons                            [256]string
 
 	fence atomic.Uint32 // changing it keeps reads in order
@@ -78,7 +81,9 @@ func LoadGoroutines(l *Layout) (*Goroutines, error) {
 }
 
 func (gs *Goroutines) findFields() error {
+	gs.findWaitFields()
 	return findOffsets([]field{
+		{&gs.gParent, "parentGoid", 8},
 		{&gs.gReason, "waitreason", 1}, {&gs.gTurn, "trackingSeq", 1}, {&gs.gStartPC, "startpc", 8},
 		{&gs.gSyscallSP, "syscallsp", 8}, {&gs.gSyscallPC, "syscallpc", 8}, {&gs.gSyscallBP, "syscallbp", 8},
 	}, []field{
@@ -89,24 +94,40 @@ func (gs *Goroutines) findFields() error {
 // Self returns the g of the calling goroutine.
 func (*Goroutines) Self() uint64 { return CurrentLabelSlot().g }
 
-// Append appends to list, which holds the first addresses of the runtime's list
-// of g, those that it lacks.
-func (gs *Goroutines) Append(list []uint64) []uint64 {
-	// The runtime stores the array before the length. Holding it as a pointer
-	// keeps it from being freed if the list outgrows it meanwhile.
-	n := int(peek[uint64](gs.length))
-	gs.fence.Add(1)
-	array := peekPointer(gs.array)
-	for i := len(list); i < n; i++ {
-		list = append(list, peek[uint64](uint64(uintptr(array))+8*uint64(i)))
+// Len returns the length of the list.
+//
+//go:nosplit
+func (gs *Goroutines) Len() int { return int(gs.load(gs.length)) }
+
+// At returns the g at an index below [Goroutines.Len].
+//
+//go:nosplit
+func (gs *Goroutines) At(i int) uint64 {
+	// The runtime stores the array before the length, and frees one that the list has outgrown.
+	for {
+		n, array := gs.load(gs.length), gs.load(gs.array)
+		if g := gs.load(array + 8*uint64(i)); gs.load(gs.array) == array && gs.load(gs.length) == n {
+			return g
+		}
 	}
-	runtime.KeepAlive(array)
-	return list
+}
+
+// load is peek for reads that must stay in order.
+//
+//go:nosplit
+//go:norace
+//go:nocheckptr
+func (*Goroutines) load(addr uint64) uint64 {
+	if instrumented { // the race detector would take an atomic load for an access of its own
+		return peek[uint64](addr)
+	}
+	return atomic.LoadUint64((*uint64)(unsafe.Add(nil, addr)))
 }
 
 // peek reads a field of a g, or a variable of the runtime: memory that is never
 // freed, and so cannot fault.
 //
+//go:nosplit
 //go:norace
 //go:nocheckptr
 func peek[T uint8 | uint32 | uint64](addr uint64) T {
@@ -123,49 +144,45 @@ func peekPointer(addr uint64) unsafe.Pointer {
 
 // Glance reads the state of the goroutine at g. It may be changing, so the
 // fields need not agree; those of two equal glances in a row do.
-func (gs *Goroutines) Glance(g uint64) Glance {
-	var status Status
-	switch peek[uint32](g+gs.GStatus) &^ statusScan {
-	case statusRunnable, statusPreempted:
-		status = Runnable
-	case statusRunning, StatusCopyStack:
-		status = Running
-	case statusWaiting, statusLeaked:
-		status = Waiting
-	case statusSyscall:
-		return gs.glanceInSyscall(g)
-	default:
-		return Glance{}
-	}
-	return Glance{
-		ID: peek[uint64](g + gs.GID), SP: peek[uint64](g + gs.GSchedSP), PC: peek[uint64](g + gs.GSchedPC),
-		Turn: uint32(peek[uint8](g + gs.gTurn)), Status: status, Reason: peek[uint8](g + gs.gReason),
-	}
+func (gs *Goroutines) Glance(g uint64) (seen Glance) {
+	gs.glance(g, &seen)
+	return seen
 }
 
-func (gs *Goroutines) glanceInSyscall(g uint64) Glance {
-	glance := Glance{
-		ID: peek[uint64](g + gs.GID), SP: peek[uint64](g + gs.gSyscallSP), PC: peek[uint64](g + gs.gSyscallPC),
-		Status: Syscall,
+//go:nosplit
+func (gs *Goroutines) glance(g uint64, seen *Glance) {
+	switch peek[uint32](g+gs.GStatus) &^ statusScan {
+	case statusRunnable, statusPreempted:
+		seen.Status = Runnable
+	case statusRunning, StatusCopyStack:
+		seen.Status = Running
+	case statusWaiting, statusLeaked:
+		seen.Status = Waiting
+	case statusSyscall:
+		seen.Status, seen.Reason, seen.Turn = Syscall, 0, 0
+		seen.ID, seen.SP, seen.PC = peek[uint64](g+gs.GID), peek[uint64](g+gs.gSyscallSP), peek[uint64](g+gs.gSyscallPC)
+		if m := peek[uint64](g + gs.GM); m != 0 {
+			seen.Turn = peek[uint32](m+gs.mSyscallTick) + uint32(peek[uint64](m+gs.mCgoCalls))<<16
+		}
+		return
+	default:
+		*seen = Glance{}
+		return
 	}
-	if m := peekPointer(g + gs.GM); m != nil {
-		at := uint64(uintptr(m))
-		glance.Turn = peek[uint32](at+gs.mSyscallTick) + uint32(peek[uint64](at+gs.mCgoCalls))<<16
-		runtime.KeepAlive(m)
-	}
-	return glance
+	seen.ID, seen.SP, seen.PC = peek[uint64](g+gs.GID), peek[uint64](g+gs.GSchedSP), peek[uint64](g+gs.GSchedPC)
+	seen.Turn, seen.Reason = uint32(peek[uint8](g+gs.gTurn)), peek[uint8](g+gs.gReason)
 }
 
 // Thread returns the thread that works for the goroutine at g, or 0, and
 // whether that is in a call to C.
+//
+//go:nosplit
 func (gs *Goroutines) Thread(g uint64) (tid int32, inC bool) {
-	m := peekPointer(g + gs.GM)
-	if m == nil {
+	m := peek[uint64](g + gs.GM)
+	if m == 0 {
 		return 0, false
 	}
-	defer runtime.KeepAlive(m)
-	at := uint64(uintptr(m))
-	return int32(peek[uint64](at + gs.MProcID)), peek[uint8](at+gs.mInCgo) != 0
+	return int32(peek[uint64](m + gs.MProcID)), peek[uint8](m+gs.mInCgo) != 0
 }
 
 // Reason returns the runtime's words for why a goroutine waits, such as "IO wait".

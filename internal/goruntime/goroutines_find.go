@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
-	"slices"
 	"sync"
 	"time"
 )
@@ -127,7 +126,7 @@ func (gs *Goroutines) verify() error {
 		<-release
 	})
 	g := <-started
-	if !slices.Contains(gs.Append(nil), g) {
+	if !gs.lists(g) {
 		return errors.New("a new goroutine is not in it")
 	}
 	// It is a few instructions from waiting, but its thread may be off the CPU.
@@ -138,4 +137,13 @@ func (gs *Goroutines) verify() error {
 		time.Sleep(pause)
 	}
 	return errors.New("a goroutine that waits for a channel has another status")
+}
+
+func (gs *Goroutines) lists(g uint64) bool {
+	for i := gs.Len() - 1; i >= 0; i-- {
+		if gs.At(i) == g {
+			return true
+		}
+	}
+	return false
 }

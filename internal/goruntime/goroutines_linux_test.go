@@ -57,7 +57,7 @@ func TestAGlanceChangesWhenTheGoroutineHasRun(t *testing.T) {
 		}
 	}()
 	g := <-started
-	if !slices.Contains(gs.Append(nil), g) {
+	if !gs.lists(g) {
 		t.Fatal("it is not listed")
 	}
 	receiving := func(s Glance) bool { return s.Status == Waiting && gs.Reason(s.Reason) == "chan receive" }

@@ -103,7 +103,7 @@ func (s *Session) change(f func() ([]cut, error)) (err error) {
 
 // Flush delivers what has been sampled so far.
 func (s *Session) Flush() error {
-	s.SlowRequests() // which waits for the last samples of those that have just ended
+	s.SettledStore() // which waits for the last samples of those that have just ended
 	return s.change(func() ([]cut, error) { return s.takeCuts(s.sampled()), nil })
 }
 
@@ -159,7 +159,9 @@ func (s *Session) SetEvents(events []event.Event) error {
 		s.faults.forgetEvents()
 		s.locked(func() {
 			for _, sub := range old {
-				sub.stream.role = capture.Other
+				if sub.stream.role == capture.CPU {
+					sub.stream.role = capture.Other
+				}
 			}
 			s.continuous = next
 			s.assignRoles()

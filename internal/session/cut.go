@@ -17,8 +17,8 @@ func (s *Session) cutEachInterval() {
 		select {
 		case <-s.stopping:
 			return
-		case passed := <-s.settled:
-			s.measure(func() { s.settle(passed) })
+		case <-s.admitted:
+			s.measure(s.settle)
 		case <-ticker.C:
 			at := now()
 			s.cutInterval(time.Duration(budget.Allow(s.cfg.Budget, at.cpu-last.cpu, time.Duration(at.monotonic-last.monotonic))))

@@ -35,6 +35,9 @@ func (f *faults) forgetEvents() {
 	f.gaps = slices.DeleteFunc(f.gaps, func(gap Gap) bool { return len(gap.Events) > 0 })
 }
 
+// Note shows something that is missing in the report from now on.
+func (s *Session) Note(gap engine.Gap) { s.faults.note(gap) }
+
 // Fault logs a setting that could not be followed, and shows it in the report from now on.
 func (s *Session) Fault(fault engine.Gap) {
 	s.faults.add(Gap{Gap: fault, Fault: true})

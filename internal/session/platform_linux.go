@@ -131,3 +131,14 @@ func (p *platform) close(ctx context.Context) {
 
 // timeOf returns the CPU time of f.
 func timeOf(f func()) time.Duration { return clock.CPUTimeOf(f) }
+
+func (*platform) wakeFD(s *Session) int { return s.poller.WakeFD() }
+
+// goroutines returns the runtime's list, or nil.
+func (p *platform) goroutines() *goruntime.Goroutines {
+	if p.layout == nil {
+		return nil
+	}
+	list, _ := goruntime.LoadGoroutines(p.layout) // the streams that need it say why not
+	return list
+}

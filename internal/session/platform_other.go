@@ -40,3 +40,7 @@ func timeOf(f func()) time.Duration {
 	f()
 	return time.Since(began)
 }
+
+func (*platform) wakeFD(*Session) int { return 0 }
+
+func (*platform) goroutines() *goruntime.Goroutines { return nil }

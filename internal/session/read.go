@@ -14,7 +14,9 @@ func (s *Session) read() time.Duration {
 		return -1
 	}
 	wait := time.Second
+	s.inReader = true
 	s.contain("samples", func() { s.measure(func() { wait = s.pollAll() }) })
+	s.inReader = false
 	return wait
 }
 

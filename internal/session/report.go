@@ -126,7 +126,7 @@ func (s *Session) gaps() []Gap {
 			add("CPU samples for wall time", st)
 		}
 	}
-	return append(gaps, s.faults.list()...)
+	return slices.Concat(gaps, s.routeGap(), s.faults.list())
 }
 
 // String says what is missing, why, and how to get it.

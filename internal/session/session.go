@@ -50,6 +50,9 @@ type Config struct {
 	Debuginfod  []*url.URL // servers to ask for debug files
 	RuntimeTags []string   // the keys that heap and its kin carry
 
+	// OnSlow, unless nil, is shown each capture. It must not block.
+	OnSlow func(*capture.Capture)
+
 	Recorder *RecorderConfig // nil for no flight recorder
 
 	// What the program itself has named fails Open if it cannot run. The rest is a fault.
@@ -80,6 +83,8 @@ type Session struct {
 	// there are, so that batches leave in the order of time.
 	control sync.Mutex
 
+	flushedAt atomic.Int64 // the runtime engine, for slow requests
+
 	// runtimeMu is held to call the streams that block. The reader and Report never take it.
 	runtimeMu sync.Mutex
 	runtime   goprof.Profiles
@@ -91,11 +96,12 @@ type Session struct {
 	continuous []*subscription // one for each event, in their order
 	taps       []*subscription
 	totals     map[string]aggregate.Stats // of the intervals that were cut, by event
+	inReader   bool
 	stopped    bool
 	ended      moment
 
 	stopping chan struct{}
-	settled  chan int64     // tells the cutter up to when slow requests have all their samples
+	admitted chan struct{}  // tells the cutter that slow requests are ready to become captures
 	workers  sync.WaitGroup // our goroutines, and calls that still need the symbolizer
 	wakeMu   sync.RWMutex   // held to close the poller
 	wakeable bool
@@ -115,8 +121,8 @@ func Open(cfg Config) (*Session, error) {
 		return nil, err
 	}
 	s := &Session{cfg: cfg, poller: p, wakeable: true, totals: make(map[string]aggregate.Stats), stopping: make(chan struct{})}
-	s.store, s.settled = capture.NewStore(s.wake), make(chan int64, 1)
 	s.openMappings(mapping.Options{Memory: s.platform.open(cfg)})
+	s.store, s.admitted = capture.NewStore(s.platform.goroutines(), s.wake), make(chan struct{}, 1)
 	s.names = native.New(native.Options{})
 	s.symbolizer = symbol.New(symbol.ProcessFiles(s.maps, s.names))
 	s.began = now()
@@ -208,7 +214,8 @@ func (s *Session) Stop(ctx context.Context) {
 	s.contain("the last profiles", func() {
 		s.measure(func() {
 			last := s.unsubscribe(s.discardLate(ctx, s.sampled()))
-			s.settle(s.ended.monotonic)
+			s.locked(func() { s.store.Collect(s.ended.monotonic, s.ended.monotonic) })
+			s.settle()
 			s.publish(last)
 			s.finishTaps()
 		})
@@ -222,6 +229,7 @@ func (s *Session) free(ctx context.Context) {
 	s.wakeable = false
 	s.wakeMu.Unlock()
 	var open platform
+	s.store.Close()
 	s.locked(func() {
 		s.maps.Close()
 		open = s.platform.release()

@@ -3,6 +3,7 @@ package session
 import (
 	"time"
 
+	"github.com/selfperf/selfperf/internal/engine"
 	"github.com/selfperf/selfperf/internal/engine/wall"
 	"github.com/selfperf/selfperf/internal/model"
 	"github.com/selfperf/selfperf/internal/platform/clock"
@@ -13,23 +14,50 @@ import (
 // the cutter the slow requests whose samples have all come, and returns how long
 // the others can wait.
 func (s *Session) noteSlow(polled int64) time.Duration {
-	ended := s.store.Waiting()
-	if ended == 0 {
-		return time.Hour
-	}
-	if passed := polled - int64(wall.Lag); ended <= passed {
+	waiting, admitted := s.store.Collect(polled, polled-slowLag)
+	if admitted {
 		select {
-		case s.settled <- passed:
+		case s.admitted <- struct{}{}:
 		default:
 		}
 	}
-	return wall.Lag
+	if waiting {
+		return wall.Lag
+	}
+	return time.Hour
 }
 
-// settle makes captures of the slow requests that ended by the given time. It
-// runs without the mutex.
-func (s *Session) settle(passed int64) {
-	s.contain("a slow request", func() { s.store.Settle(passed, s.symbolizer) })
+// slowLag is how long after a request's end all is known of it.
+const slowLag = int64(2 * wall.Lag)
+
+// settle makes captures of the slow requests that were admitted. It runs without the mutex.
+func (s *Session) settle() {
+	s.contain("a slow request", func() {
+		s.flushRuntimeEngine()
+		s.store.Settle(s.locked, s.symbolizer, func(c *capture.Capture) {
+			if s.cfg.OnSlow != nil {
+				s.cfg.OnSlow(c)
+			}
+		})
+	})
+}
+
+// flushRuntimeEngine gets the samples that the runtime's profiler would keep until the end of the
+// interval. That restarts it, so there is a pause between two times.
+func (s *Session) flushRuntimeEngine() {
+	var st *stream
+	s.locked(func() {
+		st = s.find(func(st *stream) bool { return st.role == capture.CPU && st.blocks && st.source != nil })
+	})
+	if st == nil || !s.store.Unsettled() {
+		return
+	}
+	select {
+	case <-time.After(time.Duration(s.flushedAt.Load()-clock.Monotonic()) + time.Second):
+	case <-s.stopping:
+	}
+	s.withRuntime(st.flush)
+	s.flushedAt.Store(clock.Monotonic())
 }
 
 // publishSlow delivers the captures of an interval, each in a batch of its own.
@@ -39,17 +67,26 @@ func (s *Session) publishSlow() {
 	}
 }
 
-// SlowRequests returns the latest captures, newest first. If a slow request has
-// only just ended, it waits for its last samples.
-func (s *Session) SlowRequests() []*capture.Capture {
-	asked := clock.Monotonic()
-	if s.store.Waiting() != 0 {
-		time.Sleep(wall.Lag)
-	}
-	if s.enter() == nil {
+// SettledStore returns the store, once the slow requests that have only just ended are in it.
+func (s *Session) SettledStore() *capture.Store {
+	if s.store.Unsettled() && s.enter() == nil {
 		defer s.workers.Done()
-		s.locked(func() { s.pollAll() })
-		s.settle(asked)
+		for range 2 { // a mutex's holder is known at the second poll after the wait
+			time.Sleep(wall.Lag)
+			s.locked(func() { s.pollAll() })
+		}
+		s.settle()
 	}
-	return s.store.Captures()
+	return s.store
+}
+
+// routeGap says so if most requests have no route.
+func (s *Session) routeGap() []Gap {
+	if stats := s.store.Stats(); 2*stats.Unrouted <= stats.Requests {
+		return nil
+	}
+	return []Gap{{Gap: engine.Gap{
+		What: "the tag http.route", Why: "the middleware knows no route for most requests",
+		Fix: "give it WithRoute for a router such as chi, gin, echo or gorilla/mux, or WithServeMux if the mux is behind another wrapper",
+	}}}
 }

@@ -2,6 +2,7 @@ package session
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/selfperf/selfperf/internal/engine"
 	"github.com/selfperf/selfperf/internal/event"
@@ -43,7 +44,11 @@ type stream struct {
 }
 
 func (s *Session) newStream(ev event.Event, why purpose) *stream {
-	return &stream{session: s, event: ev, purpose: why, role: capture.Other}
+	st := &stream{session: s, event: ev, purpose: why, role: capture.Other}
+	if ev.Kind == event.Runtime && strings.HasPrefix(ev.Base, "goroutine") {
+		st.role = capture.Goroutines
+	}
+	return st
 }
 
 // Raw implements [engine.Sink].

@@ -108,7 +108,7 @@ func (s *Session) finishTaps() {
 // Requests returns how many requests the program has served, and how many of them were slow.
 func (s *Session) Requests() (all, slow int64) {
 	stats := s.store.Stats()
-	return stats.Watched, stats.Slow
+	return stats.Requests, stats.Slow
 }
 
 // Work runs f on behalf of the profiler: its CPU time counts as our cost, and a panic in it

@@ -11,13 +11,22 @@ import (
 	"github.com/selfperf/selfperf/internal/stitch"
 )
 
-func (s *Session) openWall(st *stream) error {
+func (s *Session) openWall(st *stream) (err error) {
 	c := wall.Config{
-		Event: st.event, WatchedOnly: st.purpose == forHelp, Sink: st, Store: s.store,
-		Code: stitch.Process{Maps: s.maps}, Memory: s.platform.reader(),
+		Event: st.event, Sink: st, Store: s.store, WakeFD: s.platform.wakeFD(s), InReader: func() bool { return s.inReader },
+		Layout: s.platform.layout, Code: stitch.Process{Maps: s.maps}, Memory: s.platform.reader(),
 	}
-	if s.cfg.Engine != engine.Runtime { // whose CPU samples come too late to be of use
-		c.Layout = s.platform.layout
+	if st.purpose == forHelp {
+		st.source, err = wall.Follow(c)
+		if s.cfg.Engine == engine.Runtime {
+			st.gaps = []engine.Gap{{
+				What: "the order of running code", Why: "the runtime engine's samples have no times", Fix: "leave the engine on auto", Chosen: true,
+			}}
+		}
+		return err
+	}
+	if s.cfg.Engine == engine.Runtime { // whose CPU samples come too late to be of use
+		c.Layout = nil
 	}
 	source, err := wall.Open(c)
 	if err == nil {
@@ -38,11 +47,11 @@ func (s *Session) observe(stack *sample.Stack) {
 	}
 }
 
-// assignRoles chooses the one stream of wall time that watched requests get their samples
-// from, and the one of CPU time that they and wall time do. Where the continuous events have
-// none, a helper stream is open for as long as it is needed.
+// assignRoles opens the stream that follows watched requests, and chooses the one of CPU time that
+// they and wall time get their samples from. Where the continuous events have none, a helper
+// stream is open for as long as it is needed.
 func (s *Session) assignRoles() {
-	s.assignRole(capture.Wall, event.Wall, "wall", s.store.Stats().Watched > 0)
+	s.assignRole(capture.Wall, event.Wall, "wall", s.store.Stats().Watched > 0 && !s.paused.Load())
 	hasWall := s.find(func(st *stream) bool { return st.event.Kind == event.Wall && st.source != nil }) != nil
 	s.assignRole(capture.CPU, event.CPU, "cpu", hasWall && s.cfg.Engine != engine.Runtime && s.platform.layout != nil)
 }
@@ -50,7 +59,7 @@ func (s *Session) assignRoles() {
 func (s *Session) assignRole(role capture.Source, kind event.Kind, name string, needed bool) {
 	helper := s.find(func(st *stream) bool { return st.purpose == forHelp && st.role == role })
 	at := slices.IndexFunc(s.continuous, func(sub *subscription) bool { return sub.event.Kind == kind && sub.stream.source != nil })
-	if at >= 0 {
+	if at >= 0 && role == capture.CPU {
 		s.continuous[at].stream.role, needed = role, false
 	}
 	switch {

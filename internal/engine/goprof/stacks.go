@@ -25,9 +25,21 @@ const maxSites = 16 << 10
 
 // decoder turns the stacks of the runtime's records into frames and tags.
 type decoder struct {
-	keys  []string // of the tags that are wanted
-	sites map[uintptr]*site
-	stack sample.Stack
+	keys    []string // of the tags that are wanted
+	allKeys bool
+	sites   map[uintptr]*site
+	stack   sample.Stack
+}
+
+// Decoder turns the stacks of records of contention into frames, with the tags that they carry.
+// Its zero value is ready.
+type Decoder struct{ decoder }
+
+// Decode returns a record that the next call overwrites.
+func (d *Decoder) Decode(pcs []uintptr) *sample.Stack {
+	d.allKeys = true
+	stack, _ := d.decode(pcs, false)
+	return stack
 }
 
 func (d *decoder) site(pc uintptr) *site {
@@ -99,7 +111,7 @@ func (d *decoder) decode(pcs []uintptr, allocation bool) (stack *sample.Stack, o
 		s.Frames, s.Untagged = append(s.Frames, sample.Frame{Kind: sample.Truncated}), !settled && len(d.keys) > 0
 	}
 	for _, tag := range tags {
-		if slices.Contains(d.keys, tag.Key) {
+		if d.allKeys || slices.Contains(d.keys, tag.Key) {
 			s.Tags, other = sample.AppendTag(s.Tags, tag.Key, tag.Value), other || tag.Value == tagframes.Other
 		}
 	}

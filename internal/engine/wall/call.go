@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/selfperf/selfperf/internal/platform/clock"
+	"github.com/selfperf/selfperf/internal/request/trail"
 	"github.com/selfperf/selfperf/internal/sample"
 )
 
@@ -13,7 +14,7 @@ import (
 type call struct {
 	tid   int32
 	cpu   time.Duration // its clock at the last look; 0 before the first
-	inner int           // how many of the stay's frames lie beneath the Go stack
+	inner int           // how many of the visit's frames lie beneath the Go stack
 	// unsettled says that it is not known to be blocked where the record has it.
 	unsettled bool
 }
@@ -24,40 +25,40 @@ func (c *call) ran() bool {
 	return cpu != c.cpu
 }
 
-// followCall finds what the thread does: if it is blocked, the stay gets its
+// followCall finds what the thread does: if it is blocked, the visit gets its
 // native and kernel frames, and if it runs, this tick waits for a CPU sample.
 func (s *scanner) followCall(g uint64, sl *slot) {
-	st, c := sl.stay, &sl.stay.call
+	st, c := sl.visit, &sl.visit.call
 	cpu, _ := clock.ThreadCPU(int(c.tid))
 	first := c.cpu == 0
 	if c.tid == 0 || (cpu == c.cpu && !c.unsettled) {
 		c.cpu = cpu
 		return
 	}
-	busy := !first && cpu-c.cpu > time.Duration(s.now-s.before)/4
+	busy := !first && cpu-c.cpu > time.Duration(s.now-s.last)/4
 	c.cpu, c.unsettled = cpu, true
 	if c.inner > 0 {
-		s.handOver(sl, s.before, s.tick-1)
+		s.handOver(sl, s.last, s.tick-1)
 		st.record, c.inner = s.records.reframe(st.record, st.record.frames[c.inner:]), 0
 	}
 	// Most system calls are over by the next tick, and not worth a look.
-	if first && st.record.state == stateSyscall {
+	if first && st.record.state == trail.Syscall {
 		return
 	}
 	if !busy {
 		var inner []sample.Frame
 		switch inner, busy, c.unsettled = s.reader.blocked(g, sl.seen, c.tid, st.record.state); {
 		case len(inner) > 0:
-			s.handOver(sl, s.before, s.tick-1)
+			s.handOver(sl, s.last, s.tick-1)
 			st.record, c.inner = s.records.reframe(st.record, slices.Concat(inner, st.record.frames)), len(inner)
 			return
 		case !busy:
 			return
 		}
 	}
-	s.handOver(sl, s.before, s.tick-1)
+	s.handOver(sl, s.last, s.tick-1)
 	s.onCPU.await(sample.Meta{
-		Time: s.now, Count: 1, Value: s.now - s.before, Goroutine: sl.seen.ID, TID: c.tid,
+		Time: s.now, Count: 1, Value: s.now - s.last, Goroutine: sl.seen.ID, TID: c.tid,
 		Tags: st.record.ownTags(), Untagged: st.record.untagged,
 	}, st.record.state, st.record.frames)
 	st.since, st.tick = s.now, s.tick

@@ -3,14 +3,16 @@ package wall
 import (
 	"fmt"
 	"runtime"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/selfperf/selfperf/internal/engine"
 	"github.com/selfperf/selfperf/internal/engine/goprof"
+	"github.com/selfperf/selfperf/internal/goruntime"
 	"github.com/selfperf/selfperf/internal/platform/clock"
-	"github.com/selfperf/selfperf/internal/request/capture"
 	"github.com/selfperf/selfperf/internal/request/labels"
+	"github.com/selfperf/selfperf/internal/request/trail"
 	"github.com/selfperf/selfperf/internal/sample"
 )
 
@@ -23,15 +25,17 @@ type fallback struct {
 	Config
 	profile   engine.Stream
 	why       error
+	follows   bool // only watched requests, for the store
 	pace      pace
 	last, now int64
 	dormant   bool
 	out       sample.Stack
 	tags      sample.Tags
+	stacks    trail.Stacks
 }
 
-func openFallback(c Config, why error) (Stream, error) {
-	f := &fallback{Config: c, why: why, pace: pace{period: max(c.Event.Interval(), minFallbackPeriod)}, last: clock.Monotonic()}
+func openFallback(c Config, why error, follows bool) (Stream, error) {
+	f := &fallback{Config: c, why: why, follows: follows, pace: pace{period: max(c.Event.Interval(), minFallbackPeriod)}, last: clock.Monotonic()}
 	f.pace.next = f.last + int64(f.pace.period)
 	var err error
 	if f.profile, err = new(goprof.Profiles).Open("goroutine", 0, f); err != nil {
@@ -43,7 +47,7 @@ func openFallback(c Config, why error) (Stream, error) {
 // Poll implements [engine.Stream].
 func (f *fallback) Poll() time.Duration {
 	now := clock.Monotonic()
-	if f.WatchedOnly && !f.Store.Watching(now) {
+	if f.follows && !f.Store.Watching(now) {
 		f.dormant = true
 		return asleep
 	}
@@ -65,9 +69,11 @@ func (f *fallback) scan(take func()) {
 
 // Stack takes the goroutines that have one stack.
 func (f *fallback) Stack(s *sample.Stack) {
-	_, request, _ := labels.Tickets(s.Tags)
 	state := stateOfFrames(s.Frames)
-	if interest, _ := f.Store.Interest(request, f.now); state == "" || (f.WatchedOnly && interest == capture.None) {
+	if state != trail.Unseen && f.follows {
+		f.sight(s, state)
+	}
+	if state == trail.Unseen || f.follows {
 		return
 	}
 	f.tags = appendState(append(f.tags[:0], s.Tags...), state)
@@ -75,6 +81,26 @@ func (f *fallback) Stack(s *sample.Stack) {
 		Time: f.now, Count: s.Value, Value: s.Value * (f.now - f.last), Tags: f.tags, Untagged: s.Untagged,
 	}}
 	f.Sink.Stack(&f.out)
+}
+
+// sight records the goroutines of a watched request. They have no IDs here. One in a call of ours
+// counts as the request's own, and the others go by the function with which they began.
+func (f *fallback) sight(s *sample.Stack, state trail.State) {
+	w := f.Store.Find(labels.Read(s.Tags).Watch)
+	if w == nil || len(s.Frames) < 2 || f.Store.Shared(s.Frames) {
+		return
+	}
+	_, id, _ := w.Root()
+	const ours = "github.com/selfperf/selfperf/profiler."
+	if !slices.ContainsFunc(s.Frames, func(frame sample.Frame) bool { return isOf(frame.Addr, ours+"DoRequest", ours+"(*middleware)") }) {
+		if entry, ok := goruntime.FuncAt(s.Frames[len(s.Frames)-2].Addr); ok {
+			id = entry.Entry()
+		}
+	}
+	f.Store.Sight(w, trail.Sighting{
+		Goroutine: id, From: f.now, Until: f.now, Reach: f.pace.current() * 3 / 2, State: state,
+		Stack: f.stacks.Share(s.Frames), Tags: f.Store.Shown(s.Tags, f.now),
+	})
 }
 
 // Raw is never called by the goroutine profile.
@@ -85,38 +111,38 @@ func (f *fallback) Lost(count, _ int64) { f.Sink.Lost(count, count*(f.now-f.last
 
 // stateOfFrames tells the state from the innermost functions, since the profile
 // has no other word of it. It returns "" for the goroutine that takes the profile.
-func stateOfFrames(frames []sample.Frame) stateName {
+func stateOfFrames(frames []sample.Frame) trail.State {
 	const depth = 4
 	pcs := make([]uintptr, 0, depth)
 	for _, f := range frames[:min(len(frames), depth)] {
 		pcs = append(pcs, uintptr(f.Addr+1))
 	}
-	state := stateRunning
+	state := trail.Running
 	for callers, more := runtime.CallersFrames(pcs), true; more; {
 		var frame runtime.Frame
 		frame, more = callers.Next()
 		has := func(prefix string) bool { return strings.HasPrefix(frame.Function, prefix) }
 		switch {
 		case has("runtime.gopark"):
-			state = stateOther
-		case state == stateRunning && (has("runtime.goroutineProfile") || has("runtime.pprof_goroutineProfile")):
+			state = trail.Other
+		case state == trail.Running && (has("runtime.goroutineProfile") || has("runtime.pprof_goroutineProfile")):
 			return ""
-		case state == stateRunning && has("runtime.cgocall"):
-			return stateCgo
-		case state == stateRunning && strings.Contains(strings.ToLower(frame.Function), "syscall.syscall"):
-			return stateSyscall
-		case state == stateRunning:
-			return stateRunning
+		case state == trail.Running && has("runtime.cgocall"):
+			return trail.Cgo
+		case state == trail.Running && strings.Contains(strings.ToLower(frame.Function), "syscall.syscall"):
+			return trail.Syscall
+		case state == trail.Running:
+			return trail.Running
 		case has("runtime.netpollblock"):
-			return stateNetwork
+			return trail.Network
 		case has("runtime.chan"), has("runtime.selectgo"), has("runtime.block"):
-			return stateChannel
+			return trail.Channel
 		case has("runtime.semacquire"), has("sync."):
-			return stateLock
+			return trail.Lock
 		case has("time.Sleep"):
-			return stateSleep
+			return trail.Sleep
 		case has("runtime.gc"):
-			return stateGC
+			return trail.GC
 		}
 	}
 	return state

@@ -7,6 +7,7 @@ import (
 
 	"github.com/selfperf/selfperf/internal/engine"
 	"github.com/selfperf/selfperf/internal/goruntime"
+	"github.com/selfperf/selfperf/internal/request/trail"
 	"github.com/selfperf/selfperf/internal/sample"
 )
 
@@ -37,7 +38,7 @@ type onCPU struct {
 // pending is one tick of a goroutine that was on a CPU.
 type pending struct {
 	sample.Stack // Frames is the Go stack of a call to C or the kernel, or empty
-	state        stateName
+	state        trail.State
 }
 
 func (o *onCPU) observe(s *sample.Stack) {
@@ -74,7 +75,7 @@ func (o *onCPU) displaced(goroutine uint64, tid int32, now int64) bool {
 }
 
 // await keeps a tick until the samples around it have come.
-func (o *onCPU) await(meta sample.Meta, state stateName, callers []sample.Frame) {
+func (o *onCPU) await(meta sample.Meta, state trail.State, callers []sample.Frame) {
 	if o.count == len(o.pending) {
 		o.pending = append(o.pending, pending{})
 	}

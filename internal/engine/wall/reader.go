@@ -1,8 +1,11 @@
 package wall
 
 import (
+	"encoding/binary"
+
 	"github.com/selfperf/selfperf/internal/goruntime"
 	"github.com/selfperf/selfperf/internal/platform/clock"
+	"github.com/selfperf/selfperf/internal/request/trail"
 	"github.com/selfperf/selfperf/internal/sample"
 	"github.com/selfperf/selfperf/internal/stitch"
 )
@@ -20,7 +23,7 @@ type reader struct {
 	goroutines *goruntime.Goroutines
 	threads    *threads
 	labels     goruntime.LabelReader
-	states     [256]stateName // by wait reason
+	states     [256]trail.State // by wait reason
 	noStack    []sample.Frame
 
 	stitcher *stitch.Stitcher
@@ -49,29 +52,37 @@ func (r *reader) ownThread() int32 {
 	return tid
 }
 
-func (r *reader) state(g uint64, seen goruntime.Glance) (tid int32, state stateName) {
-	switch seen.Status {
-	case goruntime.Waiting:
-		return 0, r.states[seen.Reason]
-	case goruntime.Runnable:
-		return 0, stateRunnable
+func (r *reader) state(g uint64, seen goruntime.Glance) (tid int32, state trail.State) {
+	inC := false
+	if seen.Status == goruntime.Running || seen.Status == goruntime.Syscall {
+		tid, inC = r.goroutines.Thread(g)
 	}
-	tid, inC := r.goroutines.Thread(g)
-	switch {
-	case seen.Status == goruntime.Running:
-		return tid, stateRunning
-	case inC:
-		return tid, stateCgo
-	}
-	return tid, stateSyscall
+	return tid, r.stateIn(seen, inC)
 }
 
-func (r *reader) idleInRuntime(g uint64, state stateName) bool {
-	if state != stateGC && state != stateOther {
+func (r *reader) stateOf(l *goruntime.Look) trail.State { return r.stateIn(l.Glance, l.InC) }
+
+func (r *reader) stateIn(seen goruntime.Glance, inC bool) trail.State {
+	switch {
+	case seen.Status == goruntime.Waiting:
+		return r.states[seen.Reason]
+	case seen.Status == goruntime.Runnable:
+		return trail.Runnable
+	case seen.Status == goruntime.Running:
+		return trail.Running
+	case inC:
+		return trail.Cgo
+	}
+	return trail.Syscall
+}
+
+// leftOut reports whether a goroutine is the runtime's and waits for work, or is a lookout.
+func (r *reader) leftOut(g uint64, state trail.State) bool {
+	if state != trail.GC && state != trail.Other && state != trail.Syscall {
 		return false
 	}
 	entry, ok := goruntime.FuncAt(r.goroutines.Entry(g))
-	return ok && ofRuntime(entry.Name())
+	return ok && (state != trail.Syscall && ofRuntime(entry.Name()) || goruntime.IsLookout(entry))
 }
 
 func (r *reader) tags(g uint64) (tags sample.Tags, untagged bool) {
@@ -89,18 +100,32 @@ func (r *reader) stack(g uint64, seen goruntime.Glance) ([]sample.Frame, bool) {
 	if !ok {
 		return nil, false
 	}
-	// The address is where the goroutine will go on, so the call is just before it.
-	// But one that has yet to start is at the first byte of its function.
-	pc := p.PC - 1
-	if f, ok := goruntime.FuncAt(p.PC); ok && f.Entry() == p.PC {
-		pc = p.PC
-	}
 	r.raw = sample.Raw{Go: sample.Goroutine{Lo: p.Lo, Hi: p.Hi, View: sample.View{Addr: p.StackAddr, Bytes: p.Stack}}}
 	// The links lead past a call from C, whose frames are on a stack that we do not read.
 	r.links = r.Layout.AppendLinks(r.links[:0], &r.raw.Go, p.FP, false, r.Event.MaxStack)
 	r.raw.Go.Links = r.links
 	r.raw.Regs.R[linkRegister] = p.LR
-	return r.unwind(pc, p.SP), true
+	return r.unwind(parkedAt(p.PC), p.SP), true
+}
+
+// stackOf returns the Go frames of a look that has a stack.
+func (r *reader) stackOf(l *goruntime.Look) []sample.Frame {
+	top := r.buf[:0]
+	for _, word := range l.Top[:min(uint64(len(l.Top)), (l.Hi-l.SP)/8+1)] {
+		top = binary.NativeEndian.AppendUint64(top, word)
+	}
+	r.raw = sample.Raw{Go: sample.Goroutine{Lo: l.Lo, Hi: l.Hi, View: sample.View{Addr: l.SP - 8, Bytes: top, Links: l.Links[:l.Depth]}}}
+	r.raw.Regs.R[linkRegister] = l.LR
+	return r.unwind(parkedAt(l.PC), l.SP)
+}
+
+// parkedAt takes the address where a goroutine will go on. The call is just before it, but one
+// that has yet to start is at the first byte of its function.
+func parkedAt(pc uint64) uint64 {
+	if f, ok := goruntime.FuncAt(pc); ok && f.Entry() == pc {
+		return pc
+	}
+	return pc - 1
 }
 
 func (r *reader) unwind(pc, sp uint64) []sample.Frame {
@@ -112,7 +137,7 @@ func (r *reader) unwind(pc, sp uint64) []sample.Frame {
 
 // blocked returns the kernel and native frames of the thread that is in a call
 // for a goroutine, or that it runs. If they may be better later, it says again.
-func (r *reader) blocked(g uint64, seen goruntime.Glance, tid int32, state stateName) (frames []sample.Frame, runs, again bool) {
+func (r *reader) blocked(g uint64, seen goruntime.Glance, tid int32, state trail.State) (frames []sample.Frame, runs, again bool) {
 	if r.threads.noRegisters != nil {
 		return nil, false, false
 	}
@@ -124,7 +149,7 @@ func (r *reader) blocked(g uint64, seen goruntime.Glance, tid int32, state state
 		return nil, err == nil, true
 	}
 	r.inner, again = r.threads.appendKernel(r.inner[:0], tid)
-	if state == stateCgo {
+	if state == trail.Cgo {
 		r.inner = r.appendNative(r.inner, sp, pc)
 	}
 	if r.goroutines.Glance(g) != seen {
@@ -155,8 +180,8 @@ func (r *reader) appendNative(frames []sample.Frame, sp, pc uint64) []sample.Fra
 
 // appendMarked appends frames. If they are those of a goroutine in C and lack the C
 // frames, for whatever reason, it puts [truncated] in their place.
-func appendMarked(dst, frames []sample.Frame, state stateName) []sample.Frame {
-	if state == stateCgo && len(frames) > 0 && frames[0].Kind == sample.Go {
+func appendMarked(dst, frames []sample.Frame, state trail.State) []sample.Frame {
+	if state == trail.Cgo && len(frames) > 0 && frames[0].Kind == sample.Go {
 		dst = append(dst, sample.Frame{Kind: sample.Truncated})
 	}
 	return append(dst, frames...)

@@ -5,6 +5,7 @@ import (
 	"hash/maphash"
 	"slices"
 
+	"github.com/selfperf/selfperf/internal/request/trail"
 	"github.com/selfperf/selfperf/internal/sample"
 )
 
@@ -14,7 +15,7 @@ const maxSpareRecords = 256
 type record struct {
 	frames   []sample.Frame
 	tags     sample.Tags // the state is the last
-	state    stateName
+	state    trail.State
 	untagged bool
 
 	hash    uint64
@@ -36,7 +37,7 @@ type records struct {
 }
 
 // hold returns a record with a copy of the arguments, until it is released.
-func (rs *records) hold(frames []sample.Frame, tags sample.Tags, state stateName, untagged bool) *record {
+func (rs *records) hold(frames []sample.Frame, tags sample.Tags, state trail.State, untagged bool) *record {
 	if rs.byHash == nil {
 		rs.seed, rs.byHash = maphash.MakeSeed(), map[uint64]*record{}
 	}

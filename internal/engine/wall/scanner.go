@@ -21,7 +21,7 @@ type scanner struct {
 	records    records
 	onCPU      onCPU
 	pace       pace
-	focus      focus
+	rest       rest
 
 	list  []uint64 // the address of each g
 	slots []slot   // what is known of each
@@ -31,52 +31,37 @@ type scanner struct {
 	frames []sample.Frame // those of out
 
 	last, now int64 // the times of the latest scan that is complete, and of this tick
-	before    int64 // when the goroutine that is attended to was last looked at
 	tick      int64 // the number of the latest scan
-	dormant   bool  // no request is watched, and nothing else is sampled
 }
 
 // slot is what the last tick saw of one g. It is small, since each tick reads all.
 type slot struct {
-	seen   goruntime.Glance
-	looked int64         // when it was last attended to
-	span   labels.Ticket // of a span that was running, whose end changes the tags
-	stay   *stay         // nil if its time is not counted
-	// restless says that it needs attention even if it has not moved.
-	restless bool
+	seen goruntime.Glance
+	// Of a span and a request that were running, whose end changes the tags.
+	span, request labels.Ticket
+	visit         *visit // nil if its time is not counted
+	// recheck says that it needs attention even if it has not moved.
+	recheck bool
 }
 
 func newScanner(c Config, goroutines *goruntime.Goroutines) *scanner {
 	s := &scanner{Config: c, goroutines: goroutines, reader: newReader(c, goroutines), pace: pace{period: c.Event.Interval()}}
-	s.focus.pace.period, s.last = s.pace.period, clock.Monotonic()
+	s.last = clock.Monotonic()
 	s.pace.next = s.last + int64(c.Event.Interval())
 	return s
 }
 
 // Poll implements [engine.Stream].
 func (s *scanner) Poll() time.Duration {
-	now := clock.Monotonic()
-	if s.WatchedOnly && !s.Store.Watching(now) {
-		s.onCPU.resolve(now, s.Sink)
-		s.dormant, s.focus.members = true, nil
+	if s.resting() {
 		return asleep
 	}
-	if s.dormant {
-		s.dormant = false
-		s.last = now - int64(s.pace.period) // the store counts no time before a request began
-		s.pace.next = max(s.pace.next, now+int64(s.pace.period)/2)
-	}
-	if now >= s.pace.next {
-		s.scan()
-	} else if len(s.focus.members) > 0 && now >= s.focus.pace.next {
-		s.lookCloser()
+	now := clock.Monotonic()
+	if now >= s.pace.next && s.scanAndRest() {
+		return asleep
 	}
 	s.onCPU.resolve(now-int64(Lag), s.Sink)
-	next := s.pace.next
-	if len(s.focus.members) > 0 {
-		next = min(next, s.focus.pace.next)
-	}
-	wait := time.Duration(next - clock.Monotonic())
+	wait := time.Duration(s.pace.next - clock.Monotonic())
 	if s.onCPU.waiting() {
 		wait = min(wait, Lag)
 	}
@@ -88,13 +73,10 @@ func (s *scanner) scan() {
 	s.now = clock.Monotonic()
 	s.tick++
 	glancing := clock.CPUTimeOf(s.glance)
-	s.focus.members = s.focus.members[:0]
 	reading := clock.CPUTimeOf(func() {
 		s.reader.threads.newTick()
 		for _, i := range s.due {
-			if age, watched := s.attend(i); watched {
-				s.focus.members = append(s.focus.members, member{i, age})
-			}
+			s.attend(i)
 		}
 	})
 	if s.tick == 1 { // it has read every goroutine, which says nothing of later ones
@@ -102,38 +84,40 @@ func (s *scanner) scan() {
 	}
 	waking := min(wakeCost, wakeCost*time.Duration(len(s.list))/manyGoroutines)
 	s.pace.tick(s.now, time.Duration(s.now-s.last), waking+glancing, reading)
-	s.focus.choose(s.now, &s.pace)
 	s.last = s.now
+	s.noteQuiet()
 }
 
 // glance finds the goroutines that need attention.
 func (s *scanner) glance() {
-	s.list = s.goroutines.Append(s.list)
+	for n := s.goroutines.Len(); len(s.list) < n; {
+		s.list = append(s.list, s.goroutines.At(len(s.list)))
+	}
 	s.slots = append(s.slots, make([]slot, len(s.list)-len(s.slots))...)
 	s.due = s.due[:0]
 	for i, g := range s.list {
 		sl := &s.slots[i]
-		if seen := s.goroutines.Glance(g); seen != sl.seen || sl.restless || s.spanEnded(sl) ||
-			(seen.Status == goruntime.Syscall && sl.stay != nil && sl.stay.call.ran()) {
+		if seen := s.goroutines.Glance(g); seen != sl.seen || sl.recheck || s.tagsExpired(sl) ||
+			(seen.Status == goruntime.Syscall && sl.visit != nil && sl.visit.call.ran()) {
 			s.due = append(s.due, int32(i))
 		}
 	}
 }
 
-func (s *scanner) spanEnded(sl *slot) bool {
-	return sl.span != 0 && !s.Store.Spans.Ran(sl.span, s.now)
+func (s *scanner) tagsExpired(sl *slot) bool {
+	return sl.span != 0 && !s.Store.Spans.Ran(sl.span, s.now) || sl.request != 0 && !s.Store.Requests.Ran(sl.request, s.now)
 }
 
 // Flush implements [engine.Stream]. Goroutines that are in the same place are
 // handed over as one sample.
 func (s *scanner) Flush() {
-	if !s.dormant && clock.Monotonic()-s.last > int64(s.pace.period)/4 {
+	if s.wakeUp(); clock.Monotonic()-s.last > int64(s.pace.period)/4 {
 		s.scan()
 	}
 	s.onCPU.resolve(s.now, s.Sink)
 	var touched []*record
 	for i := range s.slots {
-		st := s.slots[i].stay
+		st := s.slots[i].visit
 		if st == nil || st.since >= s.last {
 			continue
 		}
@@ -156,11 +140,7 @@ func (s *scanner) Flush() {
 }
 
 // Observe implements [Stream].
-func (s *scanner) Observe(cpu *sample.Stack) {
-	if !s.dormant {
-		s.onCPU.observe(cpu)
-	}
-}
+func (s *scanner) Observe(cpu *sample.Stack) { s.onCPU.observe(cpu) }
 
 // Info implements [engine.Stream].
 func (s *scanner) Info() engine.Info {
@@ -172,7 +152,9 @@ func (s *scanner) Info() engine.Info {
 // Close implements [engine.Stream].
 func (s *scanner) Close() {
 	s.Flush()
+	if s.rest.sentry != nil {
+		s.rest.sentry.Close()
+	}
 	s.reader.threads.symbols.close()
-	s.focus.members = nil
 	s.list, s.slots, s.records, s.onCPU = nil, nil, records{}, onCPU{}
 }

@@ -19,8 +19,8 @@ import (
 	"github.com/selfperf/selfperf/internal/code/symbol/kernel"
 	"github.com/selfperf/selfperf/internal/goruntime"
 	"github.com/selfperf/selfperf/internal/platform/clock"
-	"github.com/selfperf/selfperf/internal/request/capture"
 	"github.com/selfperf/selfperf/internal/request/labels"
+	"github.com/selfperf/selfperf/internal/request/trail"
 	"github.com/selfperf/selfperf/internal/sample"
 	"github.com/selfperf/selfperf/internal/stitch"
 	"github.com/selfperf/selfperf/internal/test/testenv"
@@ -59,12 +59,12 @@ func waitInKernel(ctx context.Context) {
 func readPipe(fd int) { _, _ = syscall.Read(fd, make([]byte, 1)) }
 
 func TestWaitsHaveStatesAndWholeStacks(t *testing.T) {
-	r := checkWaiters(t, direct(t), append(waiters(), waiter{"readPipe", "syscall", stateSyscall, waitInKernel}))
+	r := checkWaiters(t, direct(t), append(waiters(), waiter{"readPipe", "syscall", trail.Syscall, waitInKernel}))
 	if info := r.Info(); info.Engine != engineName || info.Rate <= 0 || info.Rate > 200 {
 		t.Errorf("got %+v", info)
 	}
 	for _, s := range r.all {
-		if s.calls("runtime.bgsweep") && s.tags[stateKey] == string(stateGC) || s.calls("(*scanner).scan") {
+		if s.calls("runtime.bgsweep") && s.tags[trail.StateKey] == string(trail.GC) || s.calls("(*scanner).scan") {
 			t.Errorf("sampled %v", s.names())
 		}
 	}
@@ -230,56 +230,6 @@ func TestTheEndOfASpanSplitsAWait(t *testing.T) {
 	}
 	if counts["s"] != 3 || counts[""] < 4 {
 		t.Errorf("got %v, want 3 ticks in the span and 4 after it", counts)
-	}
-}
-
-func TestWatchedOnly(t *testing.T) {
-	c := direct(t)
-	c.WatchedOnly = true
-	r := open(t, c)
-	if wait := r.Poll(); wait < time.Minute {
-		t.Errorf("with no request it wants to run again in %v", wait)
-	}
-	start(t, "other", waitOnChannel)
-	watch := r.store.Begin(time.Nanosecond, capture.Request{})
-	start(t, "watched", func(ctx context.Context) {
-		pprof.Do(ctx, pprof.Labels(labels.RequestKey, watch.Label()), waitOnChannel)
-	})
-	awaitParked(t, "waitOnChannel", "chan receive", 2)
-	if wait := r.Poll(); wait > time.Second {
-		t.Errorf("with a request it wants to run again in %v", wait)
-	}
-	r.ticks(20)
-	// Its samples come tick by tick, without a flush, but for those during which
-	// the collector had its stack.
-	if list := r.of("watched"); len(list) == 0 || len(list) != len(r.all) || !list[len(list)-1].calls("waitOnChannel") {
-		t.Errorf("got %v", r.all)
-	}
-	watch.End()
-}
-
-func TestAWatchedRequestKeepsItsRateWhenScansAreRare(t *testing.T) {
-	r := open(t, direct(t))
-	s := r.Stream.(*scanner)
-	watch := r.store.Begin(time.Nanosecond, capture.Request{})
-	defer watch.End()
-	start(t, "other", waitOnChannel)
-	start(t, "watched", func(ctx context.Context) {
-		pprof.Do(ctx, pprof.Labels(labels.RequestKey, watch.Label()), waitOnChannel)
-	})
-	awaitParked(t, "waitOnChannel", "chan receive", 2)
-	first := s.last
-	s.pace.ticks, s.pace.needs[0] = 1, 2*maxPeriod
-	s.scan()
-	for deadline := time.Now().Add(maxPeriod / 2); len(r.of("watched")) < 10 && time.Now().Before(deadline); {
-		time.Sleep(min(r.Poll(), time.Second))
-	}
-	if n := len(r.of("watched")); n < 10 || s.tick != 1 {
-		t.Fatalf("%d samples in %d scans", n, s.tick)
-	}
-	r.Flush()
-	if watched, other := total(r.of("watched")), total(r.of("other")); watched != time.Duration(s.now-first) || other != time.Duration(s.last-first) {
-		t.Errorf("they have %v and %v of %v", watched, other, time.Duration(s.now-first))
 	}
 }
 

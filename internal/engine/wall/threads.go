@@ -3,6 +3,7 @@ package wall
 import (
 	"bytes"
 	"errors"
+	"io"
 	"io/fs"
 	"os"
 	"strconv"
@@ -52,6 +53,9 @@ func (t *threads) read(tid int32, name string) ([]byte, error) {
 	}
 	defer f.Close()
 	n, err := f.Read(t.buf[:])
+	if errors.Is(err, io.EOF) { // the stack of a thread that runs
+		err = nil
+	}
 	return t.buf[:n], err
 }
 

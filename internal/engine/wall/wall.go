@@ -1,4 +1,5 @@
-// Package wall samples every goroutine, whether it runs or waits.
+// Package wall samples every goroutine, whether it runs or waits. It also follows the goroutines
+// of watched requests: see [Follow].
 //
 // At each tick it glances at the runtime's own record of each goroutine, while
 // the program goes on. What it sees stands for the time since the tick before.
@@ -26,12 +27,15 @@ type Config struct {
 	// Event gives the highest rate, which falls as far as it must to bound the
 	// cost, and the limits of a stack.
 	Event event.Event
-	// WatchedOnly limits the stream to the requests that Store watches.
-	WatchedOnly bool
 
 	// Sink gets no call of Raw. Its samples still have the profiler's own labels.
 	Sink  engine.Sink
 	Store *capture.Store
+
+	// WakeFD is an eventfd that wakes the reader, or 0 if there is none. InReader reports whether
+	// the present call is that goroutine's.
+	WakeFD   int
+	InReader func() bool
 
 	// Layout is nil if the runtime's is unknown. Then the rest is not used.
 	Layout *goruntime.Layout
@@ -58,12 +62,26 @@ const asleep = time.Hour
 // Open starts to sample. If it cannot read the runtime's list of goroutines, it
 // uses the runtime's goroutine profile.
 func Open(c Config) (Stream, error) {
-	if c.Layout == nil {
-		return openFallback(c, errors.New("the layout of this Go runtime is not known on this system"))
-	}
-	goroutines, err := goruntime.LoadGoroutines(c.Layout)
+	goroutines, err := c.goroutines()
 	if err != nil {
-		return openFallback(c, err)
+		return openFallback(c, err, false)
 	}
 	return newScanner(c, goroutines), nil
+}
+
+// Follow starts a stream that shows the store what the goroutines of watched requests do, and
+// who keeps them waiting. Its sink gets nothing.
+func Follow(c Config) (engine.Stream, error) {
+	goroutines, err := c.goroutines()
+	if err != nil {
+		return openFallback(c, err, true)
+	}
+	return newFollower(c, goroutines), nil
+}
+
+func (c *Config) goroutines() (*goruntime.Goroutines, error) {
+	if c.Layout == nil {
+		return nil, errors.New("the layout of this Go runtime is not known on this system")
+	}
+	return goruntime.LoadGoroutines(c.Layout)
 }

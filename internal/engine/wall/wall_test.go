@@ -15,6 +15,7 @@ import (
 	"github.com/selfperf/selfperf/internal/event"
 	"github.com/selfperf/selfperf/internal/platform/clock"
 	"github.com/selfperf/selfperf/internal/request/capture"
+	"github.com/selfperf/selfperf/internal/request/trail"
 	"github.com/selfperf/selfperf/internal/sample"
 )
 
@@ -72,7 +73,7 @@ func open(tb testing.TB, c Config) *rig {
 		percent := debug.SetGCPercent(-1)
 		tb.Cleanup(func() { debug.SetGCPercent(percent) })
 	}
-	r := &rig{store: capture.NewStore(func() {})}
+	r := &rig{store: capture.NewStore(nil, func() {})}
 	c.Event, c.Store = events[0], r.store
 	if c.Sink == nil {
 		c.Sink = r
@@ -174,17 +175,17 @@ func waitOnClock(ctx context.Context) {
 
 type waiter struct {
 	function, reason string
-	state            stateName
+	state            trail.State
 	wait             func(context.Context)
 }
 
 func waiters() []waiter {
 	return []waiter{
-		{"waitOnChannel", "chan receive", stateChannel, waitOnChannel},
-		{"waitOnSelect", "select", stateChannel, waitOnSelect},
-		{"waitOnMutex", "sync.Mutex.Lock", stateLock, waitOnMutex},
-		{"waitOnSocket", "IO wait", stateNetwork, waitOnSocket},
-		{"waitOnClock", "sleep", stateSleep, waitOnClock},
+		{"waitOnChannel", "chan receive", trail.Channel, waitOnChannel},
+		{"waitOnSelect", "select", trail.Channel, waitOnSelect},
+		{"waitOnMutex", "sync.Mutex.Lock", trail.Lock, waitOnMutex},
+		{"waitOnSocket", "IO wait", trail.Network, waitOnSocket},
+		{"waitOnClock", "sleep", trail.Sleep, waitOnClock},
 	}
 }
 
@@ -208,10 +209,10 @@ func checkWaiters(t *testing.T, c Config, waiters []waiter) *rig {
 			t.Errorf("%s has %v, want %v to %v", w.function, sum, least, most)
 		}
 		placed := slices.DeleteFunc(slices.Clone(list), func(s taken) bool {
-			return s.tags[stateKey] != string(w.state) || !s.calls(w.function)
+			return s.tags[trail.StateKey] != string(w.state) || !s.calls(w.function)
 		})
 		// The sleeper wakes now and then, and on a busy machine waits for a thread.
-		if len(placed) == 0 || (w.state != stateSleep && len(placed) != len(list)) {
+		if len(placed) == 0 || (w.state != trail.Sleep && len(placed) != len(list)) {
 			t.Errorf("%s: %d of %d samples are in it with state %s: %v", w.function, len(placed), len(list), w.state, list)
 		}
 	}
@@ -286,8 +287,8 @@ func TestRunningTimeTakesOnlyItsOwnStacks(t *testing.T) {
 		{"the same call", sample.Meta{Time: 1000 * ms, Goroutine: 1, Tags: tagA}, frames(6, 8), frames(4, 5, 8)},
 		{"another call", sample.Meta{Time: 1000 * ms, Goroutine: 1, Tags: tagA}, frames(6, 7), frames(6, 7)},
 	} {
-		r := &rig{store: capture.NewStore(nil)}
-		o.await(c.meta, stateRunning, c.callers)
+		r := &rig{store: capture.NewStore(nil, nil)}
+		o.await(c.meta, trail.Running, c.callers)
 		o.resolve(c.meta.Time-1, r)
 		early := len(r.all)
 		o.resolve(c.meta.Time, r)

@@ -1,176 +1,130 @@
 package capture
 
 import (
-	"bytes"
 	"slices"
 
+	"github.com/selfperf/selfperf/internal/request/trail"
 	"github.com/selfperf/selfperf/internal/sample"
 )
 
-// Sizes in bytes, for the bounds on memory.
+// Sizes in bytes, and the bounds on them.
 const (
-	frameSize = 16
-	stackSize = 40
-	hitSize   = 40
+	frameSize    = 16
+	sightingSize = 104
+	sampleSize   = 72
 
-	maxSpareBytes = 16 << 10 // a larger recording is not reused
-	maxSpares     = 64
-	lookBack      = 32 // stacks among which an equal one is sought
+	maxRequestBytes  = 1 << 20 // of one recording
+	maxRecordedBytes = 8 << 20 // of all
+
+	lookBack = 16 // entries among which an equal stack makes another one free
 )
 
-// recording is the samples of one request. As room runs out it sheds the times
-// of samples, then their stacks. Its totals stay whole.
+// recording is what the reader has seen of one request. When there is no room, a CPU sample
+// becomes [lost], and the time of a sighting [unsampled]. Totals stay whole.
 type recording struct {
-	frames []sample.Frame
-	tags   []byte
-	stacks []stack
-	hits   []hit
-	lost   [Other]amount
+	sightings []trail.Sighting
+	cpu       []trail.Sample
+	lost      struct{ count, value int64 }
+	bytes     int
 }
 
-type amount struct{ count, value int64 }
+// Recorded is the reader's. It says whether what is seen of the request is still of use.
+func (w *Watch) Recorded() bool { return !w.closed && (w.Ended() == 0 || w.Slow()) }
 
-// stack is a distinct pair of frames and tags. Each run ends at the given
-// index, and begins where that of the stack before ends.
-type stack struct {
-	framesEnd, tagsEnd int32
-	untimed            amount // the samples that have no hit
-	source             Source
-	untagged           bool
-}
-
-type hit struct {
-	amount
-	time      int64
-	goroutine uint64
-	tid       int32
-	stack     int32
-}
-
-func (r *recording) bytes() int {
-	return cap(r.frames)*frameSize + cap(r.tags) + cap(r.stacks)*stackSize + cap(r.hits)*hitSize
-}
-
-// record adds s to the recording of w. The store's lock is held.
-func (st *Store) record(w *Watch, source Source, s *sample.Stack) {
-	taken := hit{amount: amount{s.Count, s.Value}, time: s.Time, goroutine: s.Goroutine, tid: s.TID}
-	if s.Time != 0 && w.end != 0 && s.Time > w.end {
-		return // of a goroutine that outlived the request
-	}
-	if source == Wall && s.Time != 0 {
-		// A wall sample stands for the time before it, but not before the request.
-		taken.value = max(0, min(taken.value, s.Time-w.start))
-	}
+func (st *Store) recordingOf(w *Watch) *recording {
 	if w.recording == nil {
-		w.recording = st.acquire()
+		w.recording, st.recordings = new(recording), append(st.recordings, w)
 	}
-	r := w.recording
-	before := r.bytes()
-	room := min(maxRequestBytes-before, maxRecordedBytes-st.recorded)
-	r.add(source, s, taken, room)
-	st.recorded += r.bytes() - before
+	return w.recording
 }
 
-// add records a sample, and grows by no more than room.
-func (r *recording) add(source Source, s *sample.Stack, taken hit, room int) {
-	i := r.find(source, s)
-	if i < 0 {
-		if !grow(&r.frames, len(s.Frames), frameSize, &room) || !grow(&r.tags, len(s.Tags), 1, &room) ||
-			!grow(&r.stacks, 1, stackSize, &room) {
-			r.lost[source].add(taken.amount)
-			return
-		}
-		i = len(r.stacks)
-		r.frames, r.tags = append(r.frames, s.Frames...), append(r.tags, s.Tags...)
-		r.stacks = append(r.stacks, stack{
-			framesEnd: int32(len(r.frames)), tagsEnd: int32(len(r.tags)), source: source, untagged: s.Untagged,
-		})
-	}
-	if s.Time == 0 || !grow(&r.hits, 1, hitSize, &room) {
-		r.stacks[i].untimed.add(taken.amount)
-		return
-	}
-	taken.stack = int32(i)
-	r.hits = append(r.hits, taken)
-}
-
-func (a *amount) add(b amount) {
-	a.count += b.count
-	a.value += b.value
-}
-
-// grow makes space for n more elements of the given size, and takes it from room.
-func grow[T any](s *[]T, n, size int, room *int) bool {
-	if len(*s)+n <= cap(*s) {
-		return true
-	}
-	want := max(len(*s)+n, cap(*s)+cap(*s)/2, 4)
-	cost := (want - cap(*s)) * size
-	if cost > *room {
+func (st *Store) reserve(r *recording, bytes int) bool {
+	if r.bytes+bytes > maxRequestBytes || st.recorded+bytes > maxRecordedBytes {
 		return false
 	}
-	*room -= cost
-	*s = append(make([]T, 0, want), *s...)
+	r.bytes, st.recorded = r.bytes+bytes, st.recorded+bytes
 	return true
 }
 
-func (r *recording) find(source Source, s *sample.Stack) int {
-	for i := len(r.stacks) - 1; i >= max(0, len(r.stacks)-lookBack); i-- {
-		frames, tags := r.contents(i)
-		if r.stacks[i].source == source && slices.Equal(frames, s.Frames) && bytes.Equal(tags, s.Tags) {
-			return i
-		}
+// Sight is the reader's. It records a sighting, and returns its number for [Watch.Sighting], or -1
+// if there was no room. Its stack and tags must never change.
+func (st *Store) Sight(w *Watch, s trail.Sighting) int {
+	if !w.Recorded() {
+		return -1
 	}
-	return -1
+	r, bytes := st.recordingOf(w), sightingSize
+	recent := r.sightings[max(0, len(r.sightings)-lookBack):]
+	// The stacks of short recordings are those that the stream has anyway.
+	if s.Stack != nil && len(recent) == lookBack && !slices.ContainsFunc(recent, func(old trail.Sighting) bool { return old.Stack == s.Stack }) {
+		bytes += frameSize * len(s.Stack.Frames)
+	}
+	if !slices.ContainsFunc(recent, func(old trail.Sighting) bool { return string(old.Tags) == string(s.Tags) }) {
+		bytes += len(s.Tags)
+	}
+	if !st.reserve(r, bytes) {
+		return -1
+	}
+	r.sightings = append(r.sightings, s)
+	return len(r.sightings) - 1
 }
 
-func (r *recording) contents(i int) ([]sample.Frame, sample.Tags) {
-	var before stack
-	if i > 0 {
-		before = r.stacks[i-1]
+// Sighting is the reader's. It returns one that was recorded, to be changed at once, or nil.
+func (w *Watch) Sighting(number int) *trail.Sighting {
+	if w.recording == nil || number < 0 {
+		return nil
 	}
-	return r.frames[before.framesEnd:r.stacks[i].framesEnd], r.tags[before.tagsEnd:r.stacks[i].tagsEnd]
+	return &w.recording.sightings[number]
 }
 
-// replay gives the samples of one source to add, in a record that it reuses.
-func (r *recording) replay(source Source, add func(*sample.Stack)) {
-	var s sample.Stack
-	give := func(h hit) {
-		if r.stacks[h.stack].source != source || h.amount == (amount{}) {
-			return
+// recordCPU keeps a sample among the neighbours, and in the recording of w if that is not nil.
+func (st *Store) recordCPU(w *Watch, s *sample.Stack) {
+	if w != nil {
+		if end := w.Ended(); !w.Recorded() || (end != 0 && s.Time > end) { // then its goroutine has outlived the request
+			w = nil
 		}
-		s.Meta = sample.Meta{
-			Time: h.time, Count: h.count, Value: h.value, Goroutine: h.goroutine, TID: h.tid,
-			Untagged: r.stacks[h.stack].untagged,
-		}
-		s.Frames, s.Tags = r.contents(int(h.stack))
-		add(&s)
 	}
-	for _, h := range r.hits {
-		give(h)
+	if w == nil && (s.Time == 0 || s.Goroutine == 0) {
+		return
 	}
-	for i := range r.stacks {
-		give(hit{amount: r.stacks[i].untimed, stack: int32(i)})
+	taken := trail.Sample{Time: s.Time, Count: s.Count, Value: s.Value, Goroutine: s.Goroutine, TID: s.TID, Stack: st.stacks.Share(s.Frames)}
+	if len(s.Tags) > 0 {
+		taken.Tags = st.neighbours.shareTags(s.Tags)
+	}
+	if s.Time != 0 {
+		st.neighbours.add(taken)
+	}
+	if w == nil {
+		return
+	}
+	r, bytes := st.recordingOf(w), sampleSize
+	recent := r.cpu[max(0, len(r.cpu)-lookBack):]
+	if !slices.ContainsFunc(recent, func(old trail.Sample) bool { return old.Stack == taken.Stack }) {
+		bytes += frameSize*len(s.Frames) + len(s.Tags)
+	}
+	if st.reserve(r, bytes) {
+		r.cpu = append(r.cpu, taken)
+	} else {
+		r.lost.count, r.lost.value = r.lost.count+s.Count, r.lost.value+s.Value
 	}
 }
 
-func (st *Store) acquire() *recording {
-	n := len(st.spare)
-	if n == 0 {
-		return new(recording)
+// close ends the recording of a slow request, and returns it.
+func (st *Store) close(w *Watch) *recording {
+	st.unlist(w)
+	r := w.recording
+	if w.closed, w.recording = true, nil; r == nil {
+		return nil
 	}
-	r := st.spare[n-1]
-	st.spare[n-1], st.spare = nil, st.spare[:n-1]
+	st.recorded -= r.bytes
 	return r
 }
 
-func (st *Store) release(r *recording) {
-	switch {
-	case r == nil:
-	case r.bytes() > maxSpareBytes || len(st.spare) == maxSpares:
-		st.recorded -= r.bytes()
-	default:
-		*r = recording{frames: r.frames[:0], tags: r.tags[:0], stacks: r.stacks[:0], hits: r.hits[:0]}
-		st.spare = append(st.spare, r)
-	}
+// sweep frees the recordings of requests that were fast.
+func (st *Store) sweep() {
+	st.recordings = slices.DeleteFunc(st.recordings, func(w *Watch) bool {
+		if w.Ended() != 0 && !w.Slow() {
+			st.close(w)
+		}
+		return w.closed
+	})
 }

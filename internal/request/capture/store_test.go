@@ -23,15 +23,30 @@ const slow, fast = time.Nanosecond, time.Hour
 // sampleOf returns a sample of a request's goroutine, taken now.
 func sampleOf(w *Watch, value int64, depth int) *sample.Stack {
 	frame := sample.Frame{Kind: sample.Go, Addr: uint64(reflect.ValueOf(sampleOf).Pointer())}
-	tags := sample.AppendTag(sample.AppendTag(nil, "own", "tag"), labels.RequestKey, w.Label())
+	tags := sample.AppendTag(sample.AppendTag(nil, "own", "tag"), labels.RequestKey, labels.Watched(w.Ticket()))
 	return &sample.Stack{
 		Meta:   sample.Meta{Time: clock.Monotonic(), Count: 1, Value: value, Goroutine: 5, Tags: tags},
 		Frames: slices.Repeat([]sample.Frame{frame}, depth),
 	}
 }
 
+func begin(st *Store, threshold time.Duration, r Request) *Watch {
+	w := st.Begin(threshold, r)
+	w.List(false)
+	return w
+}
+
+// lasting is a slow request that has just ended.
+func lasting(st *Store, d time.Duration, r Request) {
+	w := begin(st, slow, r)
+	w.start -= int64(d)
+	w.End()
+}
+
 func settle(st *Store) []*Capture {
-	st.Settle(clock.Monotonic(), symbol.New(nil))
+	now := clock.Monotonic() + 1
+	st.Collect(now, now)
+	st.Settle(func(f func()) { f() }, symbol.New(nil), func(*Capture) {})
 	return st.Captures()
 }
 
@@ -43,13 +58,12 @@ func total(p *model.Profile) (sum int64) {
 }
 
 func TestASlowRequestGetsItsOwnSamples(t *testing.T) {
-	st := NewStore(func() {})
-	w := st.Begin(slow, Request{ID: "r1", Name: "GET /", TraceID: [16]byte{0xab}, SpanID: [8]byte{0xcd}})
-	neighbour := st.Begin(fast, Request{})
+	st := NewStore(nil, func() {})
+	w := begin(st, slow, Request{ID: "r1", Name: "GET /", TraceID: [16]byte{0xab}, SpanID: [8]byte{0xcd}})
+	neighbour := begin(st, fast, Request{})
 	st.Pass(CPU, sampleOf(w, 10, 1))
 	st.Pass(CPU, sampleOf(neighbour, 100, 1))
 	st.Pass(Other, sampleOf(w, 1000, 1))
-	st.Pass(Wall, sampleOf(w, int64(time.Hour), 1))
 	late := sampleOf(w, 20, 1)
 	time.Sleep(time.Millisecond)
 	w.End()
@@ -57,17 +71,17 @@ func TestASlowRequestGetsItsOwnSamples(t *testing.T) {
 	time.Sleep(time.Millisecond)
 	st.Pass(CPU, late)
 	st.Pass(CPU, sampleOf(w, 10000, 1))
-	if st.Settle(st.Waiting()-1, nil); len(st.Captures()) != 0 {
+	if waiting, admitted := st.Collect(w.Ended(), w.Ended()-1); !waiting || admitted {
 		t.Fatal("settled before its samples had passed")
 	}
 
 	list := settle(st)
-	if len(list) != 1 || len(st.watches) != 0 || st.Stats() != (Stats{Watched: 2, Slow: 1, Captured: 1}) {
-		t.Fatalf("got %d captures, %d watches, %+v", len(list), len(st.watches), st.Stats())
+	if len(list) != 1 || len(slices.Collect(st.all)) != 0 || st.Stats() != (Stats{Watched: 2, Slow: 1, Captured: 1}) {
+		t.Fatalf("got %d captures, %d watches, %+v", len(list), len(slices.Collect(st.all)), st.Stats())
 	}
 	c := list[0]
 	cpu, wall := c.Profiles[CPU], c.Profiles[Wall]
-	if total(cpu) != 30 || total(wall) <= 0 || total(wall) > int64(c.Duration) {
+	if total(cpu) != 30 || total(wall) != int64(c.Duration) {
 		t.Errorf("%d ns of CPU and %d of wall time in %v", total(cpu), total(wall), c.Duration)
 	}
 	want := "[{own tag} {request_id r1} {span_id cd00000000000000} {trace_id ab000000000000000000000000000000}]"
@@ -85,7 +99,7 @@ func TestASlowRequestGetsItsOwnSamples(t *testing.T) {
 }
 
 func TestPassStripsASpanThatHadEnded(t *testing.T) {
-	st := NewStore(func() {})
+	st := NewStore(nil, func() {})
 	tagsOf := func(ledger *labels.Ledger) (tags sample.Tags, span *labels.Span) {
 		ctx, span := labels.StartSpan(context.Background(), &labels.SpanInfo{Linked: true, Ledger: ledger})
 		pprof.ForLabels(ctx, func(k, v string) bool {
@@ -119,39 +133,35 @@ func TestPassStripsASpanThatHadEnded(t *testing.T) {
 }
 
 func TestPassAllocatesNothingOnceWarm(t *testing.T) {
-	st := NewStore(func() {})
-	const runs = 20
-	var watches []*Watch
-	var samples []*sample.Stack
-	for i := range runs + 1 {
-		watches = append(watches, st.Begin(fast, Request{}))
-		samples = append(samples, sampleOf(watches[i], 1, 30))
+	st := NewStore(nil, func() {})
+	w := begin(st, fast, Request{})
+	s := sampleOf(w, 1, 30)
+	tags := s.Tags
+	w.End()
+	for range maxNeighbours {
+		s.Tags = tags
+		st.Pass(CPU, s)
 	}
-	i := 0
-	if n := testing.AllocsPerRun(runs, func() {
-		st.Pass(CPU, samples[i])
-		watches[i].End()
-		i++
-	}); n != 0 || st.recorded == 0 {
-		t.Errorf("%v allocations for a request, %d bytes kept", n, st.recorded)
+	if n := testing.AllocsPerRun(20, func() { s.Tags = tags; st.Pass(CPU, s) }); n != 0 || st.recorded != 0 {
+		t.Errorf("%v allocations for a sample, %d bytes kept", n, st.recorded)
 	}
 }
 
 func TestFullRecordingsKeepTheirTotals(t *testing.T) {
-	st := NewStore(func() {})
+	st := NewStore(nil, func() {})
 	const requests, samples = 6, 1500
 	var watches []*Watch
 	for range requests {
-		w := st.Begin(slow, Request{})
+		w := begin(st, slow, Request{})
 		for i := range samples {
 			st.Pass(CPU, sampleOf(w, 1, 50+i%100))
 		}
-		if watches = append(watches, w); w.recording.bytes() > maxRequestBytes || st.recorded > maxRecordedBytes {
-			t.Fatalf("%d bytes of %d", w.recording.bytes(), st.recorded)
+		if watches = append(watches, w); w.recording.bytes > maxRequestBytes || st.recorded > maxRecordedBytes {
+			t.Fatalf("%d bytes of %d", w.recording.bytes, st.recorded)
 		}
 	}
 	for _, w := range watches {
-		if w.End(); w.recording.lost[CPU].count == 0 {
+		if w.End(); w.recording.lost.count == 0 {
 			t.Fatal("the bound was not reached")
 		}
 	}
@@ -160,77 +170,98 @@ func TestFullRecordingsKeepTheirTotals(t *testing.T) {
 			t.Errorf("got %d of %d", got, samples)
 		}
 	}
-	if st.recorded > maxSpares*maxSpareBytes || st.Stats().Captured != requests {
+	if st.recorded != 0 || st.Stats().Captured != requests {
 		t.Errorf("%d bytes are left, %+v", st.recorded, st.Stats())
 	}
 }
 
-func TestCapturesAreBounded(t *testing.T) {
-	st := NewStore(func() {})
-	request := func(id int) {
-		w := st.Begin(slow, Request{ID: fmt.Sprint(id)})
-		st.Pass(CPU, sampleOf(w, 1, 1))
-		w.start -= 2 // slow even on a coarse clock
-		w.End()
-	}
+func TestEverySlowRequestIsCapturedOrCounted(t *testing.T) {
+	st := NewStore(nil, func() {})
 	const n = 1000
 	began := time.Now()
 	for i := range n {
-		request(i)
+		lasting(st, time.Second, Request{ID: fmt.Sprint(i), Name: "flood"})
 	}
 	allowed := 2 * (captureBurst + int(time.Since(began)/captureGap) + 1)
-	if got := len(settle(st)); got < captureBurst || got > allowed || st.Stats().Dropped != int64(n-got) {
+	got := len(settle(st))
+	if got < captureBurst || got > allowed || st.Stats().Dropped != int64(n-got) {
 		t.Errorf("%d captures, %+v", got, st.Stats())
 	}
-	for i := range 2 * maxCaptures {
-		st.pace = 0
-		request(n + i)
-		settle(st)
+	if routes := st.Routes(); len(routes) != 1 || routes[0].Slow != n || routes[0].Kept != int64(got) {
+		t.Errorf("got %+v", routes)
 	}
-	if list := st.Captures(); len(list) != maxCaptures || list[0].ID != fmt.Sprint(n+2*maxCaptures-1) || len(st.Cut()) != maxExported {
-		t.Errorf("%d captures, the newest %s", len(list), list[0].ID)
+	lasting(st, time.Millisecond, Request{ID: "quiet", Name: "another route"})
+	lasting(st, 3*time.Second, Request{ID: "outlier", Name: "flood"})
+	settle(st)
+	for _, id := range []string{"quiet", "outlier"} {
+		if _, err := st.Lookup(id); err != nil {
+			t.Errorf("the flood has crowded out a request: %v", err)
+		}
 	}
 }
 
-func TestAnOutlierIsNotCrowdedOut(t *testing.T) {
-	st := NewStore(func() {})
-	for range 1000 {
-		st.admit(1, time.Second)
+func TestTheSlowestAndThoseOpenedAreKept(t *testing.T) {
+	st := NewStore(nil, func() {})
+	lasting(st, 5*time.Second, Request{ID: "slowest", Name: "flood"})
+	lasting(st, time.Millisecond, Request{ID: "opened", Name: "flood"})
+	lasting(st, time.Millisecond, Request{ID: "rare", Name: "another route"})
+	lasting(st, time.Millisecond, Request{ID: "plain", Name: "flood"})
+	settle(st)
+	if _, err := st.Lookup(" opened\n"); err != nil {
+		t.Fatal(err)
 	}
-	if st.admit(1, time.Second) || !st.admit(1, 3*time.Second) {
-		t.Error("past the burst, only a request that stands out is captured")
+	for range 3 * maxCaptures {
+		st.admission = admission{}
+		lasting(st, 55*time.Millisecond, Request{ID: "twin", Name: "flood"})
+		settle(st)
+	}
+	if n := len(st.Captures()); n != maxCaptures || len(st.Cut()) != maxExported {
+		t.Errorf("%d captures", n)
+	}
+	defer begin(st, slow, Request{ID: "running"}).End()
+	for id, why := range map[string]string{
+		"slowest": "", "opened": "", "rare": "", "plain": "replaced", "running": "still running", "unknown": "no slow request has had",
+	} {
+		if _, err := st.Lookup(id); (err == nil) != (why == "") || err != nil && !strings.Contains(err.Error(), why) {
+			t.Errorf("%s: got %v, want %q", id, err, why)
+		}
+	}
+	twins, _ := st.Lookup("twin")
+	if byKey, _ := st.Lookup(twins[1].Key); len(byKey) != 1 || byKey[0] != twins[1] {
+		t.Errorf("the key of one of %d with one ID finds %v", len(twins), byKey)
 	}
 }
 
 func TestRequestsThatNeverEndAreBounded(t *testing.T) {
-	st := NewStore(func() {})
+	st := NewStore(nil, func() {})
 	for range maxWatches {
-		st.Begin(slow, Request{})
+		begin(st, slow, Request{})
 	}
-	if st.Begin(slow, Request{}) != nil {
+	extra := begin(st, slow, Request{})
+	if extra.End(); extra.Ticket() != 0 {
 		t.Fatal("watched one too many")
 	}
-	if st.expire(clock.Monotonic() + int64(2*maxWatchAge)); st.Begin(slow, Request{}) == nil {
+	if st.expire(clock.Monotonic() + int64(2*maxWatchAge)); begin(st, slow, Request{}).Ticket() == 0 {
 		t.Error("the leaked ones are still there")
 	}
 }
 
 func TestTheReaderIsWokenOnlyFromSleep(t *testing.T) {
 	woken := 0
-	st := NewStore(func() { woken++ })
-	st.Begin(fast, Request{}).End()
-	st.Begin(fast, Request{}).End()
-	if woken != 1 || !st.Watching(st.lastSeen+1) || st.Watching(st.lastSeen+int64(time.Minute)) {
+	st := NewStore(nil, func() { woken++ })
+	begin(st, fast, Request{}).End()
+	begin(st, fast, Request{}).End()
+	if woken != 1 || !st.Watching(1) || st.Watching(int64(time.Minute)) {
 		t.Fatalf("woken %d times", woken)
 	}
-	if st.Begin(fast, Request{}); woken != 2 {
+	if begin(st, fast, Request{}); woken != 2 {
 		t.Errorf("woken %d times", woken)
 	}
 }
 
 func TestIDsFromClientsAreCleaned(t *testing.T) {
-	st := NewStore(func() {})
-	w := st.Begin(slow, Request{ID: "\xff" + strings.Repeat("é", 1000)})
+	st := NewStore(nil, func() {})
+	w := begin(st, slow, Request{ID: "\xff" + strings.Repeat("é", 1000)})
 	time.Sleep(time.Millisecond)
 	w.End()
 	if id := settle(st)[0].ID; len(id) > sample.MaxValueLen || !utf8.ValidString(id) {

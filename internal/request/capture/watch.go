@@ -2,10 +2,22 @@ package capture
 
 import (
 	"cmp"
+	"context"
+	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/selfperf/selfperf/internal/engine/mutexrate"
+	"github.com/selfperf/selfperf/internal/goruntime"
+	"github.com/selfperf/selfperf/internal/platform/bubble"
 	"github.com/selfperf/selfperf/internal/platform/clock"
 	"github.com/selfperf/selfperf/internal/request/labels"
+)
+
+const (
+	maxWatches   = 1 << 15 // past it, a slow request is only counted
+	maxWatchAge  = time.Hour
+	maxUnsettled = 1 << 15 // past it, a slow request is counted without its route
 )
 
 // Request is what is known of a request. Any field may be empty.
@@ -16,43 +28,88 @@ type Request struct {
 	SpanID  [8]byte
 }
 
-// Watch follows one request. Its methods do nothing on nil.
+// Watch follows one request. The methods that a request calls do nothing on nil.
 type Watch struct {
-	store  *Store
-	ticket labels.Ticket
-	start  int64
+	// These never change once it is listed.
+	detached bool // it is a span, whose end may never come
+	store    *Store
+	ticket   labels.Ticket // 0 if too many are watched
+	start    int64
+	g, id    uint64              // of the goroutine on which it began, or 0
+	labels   *goruntime.LabelSet // with which it did
 
-	// The store's lock guards the rest.
+	end  atomic.Int64 // 0 while the request runs
+	slow atomic.Bool  // set before end
+	next *Watch       // in Store.ended
+
+	mu        sync.Mutex // covers these two until the end, after which they never change
 	threshold time.Duration
 	request   Request
-	end       int64 // 0 while the request runs
-	recording *recording
+
+	// The reader's.
+	recording       *recording
+	yielded, closed bool
 }
 
-// Begin starts to watch a request. It returns nil if too many are watched.
+// Begin starts to watch a request. Once the calling goroutine has the labels with its ticket,
+// call [Watch.List].
 func (st *Store) Begin(threshold time.Duration, request Request) *Watch {
 	w := &Watch{store: st, start: clock.Monotonic(), threshold: threshold, request: request}
-	st.mu.Lock()
-	if len(st.watches) >= maxWatches {
-		st.stats.Dropped++
-		st.mu.Unlock()
-		return nil
-	}
-	st.last++
-	w.ticket = st.last
-	st.watches[w.ticket] = w
-	st.stats.Watched++
-	asleep := !st.awake
-	st.lastSeen, st.awake = w.start, true
-	st.mu.Unlock()
-	if asleep {
-		st.wake()
+	if st.open.Add(1) <= maxWatches {
+		w.ticket = st.Requests.Open(w.start)
 	}
 	return w
 }
 
-// Label returns the value of labels.RequestKey for the request's goroutines.
-func (w *Watch) Label() string { return w.ticket.String() }
+// Ticket returns what the labels of the request's goroutines must hold. It may be 0.
+func (w *Watch) Ticket() labels.Ticket {
+	if w == nil {
+		return 0
+	}
+	return w.ticket
+}
+
+// List shows the request to the reader, as that of the calling goroutine. Detached says that
+// it does not end with a call.
+func (w *Watch) List(detached bool) {
+	if w == nil {
+		return
+	}
+	st := w.store
+	if w.detached = detached; w.ticket != 0 {
+		if w.labels = goruntime.CurrentLabelSet(); st.goroutines != nil {
+			w.g = st.goroutines.Self()
+			w.id = st.goroutines.ID(w.g)
+		}
+		st.makeSlots.Do(st.prepare)
+		if slots := st.slots.Load(); slots != nil {
+			slots[w.ticket.Slot()].Store(w)
+		}
+	}
+	if st.watched.Add(1); !st.awake.Load() && !st.awake.Swap(true) {
+		// The reader may have to wait for a processor.
+		if lookout := st.Lookout(); lookout != nil {
+			lookout.Schedule(1, firstLooks)
+		}
+		st.wake()
+	}
+}
+
+// firstLooks is the time between the lookout's rounds until the reader has set it.
+const firstLooks = 10 * time.Millisecond
+
+// prepare is done for the first watch.
+func (st *Store) prepare() {
+	// The holder of a mutex can be found only if the runtime has noted when the wait began.
+	st.stopTiming = mutexrate.Request(mutexrate.TimeOnly)
+	if st.goroutines != nil && goruntime.HasLookout() {
+		bubble.Outside(context.Background(), func(context.Context) { st.lookout.Store(st.goroutines.NewRecorder()) })
+	}
+	st.slots.Store(new([labels.Slots]atomic.Pointer[Watch]))
+}
+
+// Lookout returns the one that looks at the goroutines of watched requests, or nil.
+func (st *Store) Lookout() *goruntime.Lookout { return st.lookout.Load() }
 
 // Join lets a second layer that sees the same request add what it knows. The
 // lower threshold counts, if both have one, and so does the first of each ID and
@@ -61,9 +118,9 @@ func (w *Watch) Join(threshold time.Duration, r Request) bool {
 	if w == nil {
 		return false
 	}
-	w.store.mu.Lock()
-	defer w.store.mu.Unlock()
-	if w.end != 0 {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.Ended() != 0 {
 		return false
 	}
 	if threshold > 0 {
@@ -82,9 +139,9 @@ func (w *Watch) Rename(name string) {
 	if w == nil {
 		return
 	}
-	w.store.mu.Lock()
-	defer w.store.mu.Unlock()
-	if w.end == 0 {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.Ended() == 0 {
 		w.request.Name = name
 	}
 }
@@ -95,60 +152,73 @@ func (w *Watch) End() {
 		return
 	}
 	st := w.store
-	st.mu.Lock()
-	defer st.mu.Unlock()
-	if w.end != 0 {
+	if !w.stop(true) {
+		st.Requests.Close(w.ticket, clock.Monotonic()) // it may have expired
 		return
 	}
-	w.end = clock.Monotonic()
-	if took := time.Duration(w.end - w.start); took > w.threshold && st.admit(w.end, took) {
-		st.slow = append(st.slow, w)
-	} else {
-		st.forget(w)
+	if st.Requests.Close(w.ticket, w.Ended()); !w.Slow() {
+		st.unlist(w)
+		return
+	}
+	if st.slow.Add(1); st.unsettled.Add(1) > maxUnsettled {
+		st.unsettled.Add(-1)
+		st.overflowed.Add(1)
+		st.dropped.Add(1)
+		st.unlist(w)
+		return
+	}
+	for w.next = st.ended.Load(); !st.ended.CompareAndSwap(w.next, w); {
+		w.next = st.ended.Load()
 	}
 }
 
-// admit says whether the pace allows one more capture, and counts it if not. A
-// request that takes twice as long as the other slow ones has a pace of its own,
-// so that they cannot crowd it out.
-func (st *Store) admit(now int64, took time.Duration) bool {
-	st.stats.Slow++
-	outlier := took > 2*st.usual
-	st.usual += (took - st.usual) / 8
-	if len(st.slow) < maxCaptures && (st.pace.take(now) || (outlier && st.outlierPace.take(now))) {
-		return true
-	}
-	st.stats.Dropped++
-	return false
-}
-
-// pace allows a burst of captures, and then one in each gap. Its value is when
-// the burst will be whole again.
-type pace int64
-
-func (p *pace) take(now int64) bool {
-	next := max(int64(*p), now) + int64(captureGap)
-	if next-now > int64(captureBurst*captureGap) {
+// stop reports whether it was the first call.
+func (w *Watch) stop(mayBeSlow bool) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.Ended() != 0 {
 		return false
 	}
-	*p = pace(next)
+	now := max(clock.Monotonic(), w.start+1)
+	if mayBeSlow && time.Duration(now-w.start) > w.threshold {
+		w.slow.Store(true)
+	}
+	w.end.Store(now)
+	w.store.open.Add(-1)
 	return true
 }
 
-// forget closes a watch, and frees its recording.
-func (st *Store) forget(w *Watch) {
-	delete(st.watches, w.ticket)
-	st.release(w.recording)
-	w.recording = nil
+func (st *Store) unlist(w *Watch) {
+	if slots := st.slots.Load(); slots != nil && w.ticket != 0 {
+		slots[w.ticket.Slot()].CompareAndSwap(w, nil)
+	}
 }
 
-// expire gives up on requests that will hardly end any more.
+// expire gives up on requests that will hardly end any more. One that is a call still runs,
+// and keeps its ticket for the sake of its tags.
 func (st *Store) expire(now int64) {
-	for _, w := range st.watches {
-		if w.end == 0 && now-w.start > int64(maxWatchAge) {
-			w.end = now
-			st.stats.Dropped++
-			st.forget(w)
+	for w := range st.all {
+		if now-w.start > int64(maxWatchAge) && w.stop(false) {
+			st.dropped.Add(1)
+			st.unlist(w)
+			if w.detached {
+				st.Requests.Close(w.ticket, now)
+			}
 		}
 	}
+}
+
+// Start returns when the request began.
+func (w *Watch) Start() int64 { return w.start }
+
+// Ended returns when it ended, or 0.
+func (w *Watch) Ended() int64 { return w.end.Load() }
+
+// Slow says whether it has ended, and was slow.
+func (w *Watch) Slow() bool { return w.slow.Load() }
+
+// Root returns the g and the ID of the goroutine on which it began, and the address of the
+// labels that this had then.
+func (w *Watch) Root() (g, id, labels uint64) {
+	return w.g, w.id, w.labels.Address()
 }

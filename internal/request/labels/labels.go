@@ -2,8 +2,8 @@
 //
 // A goroutine's labels are one pointer to a set that never changes, and a new
 // goroutine copies that pointer. So a tag can outlast what it stands for. The
-// labels of a span therefore carry a ticket, by which a [Ledger] tells the
-// reader whether the span was still running when a sample was taken.
+// labels of a span or a request therefore carry a ticket, by which a [Ledger]
+// tells the reader whether that was still running when a sample was taken.
 package labels
 
 import (
@@ -13,13 +13,14 @@ import (
 	"strings"
 
 	"github.com/selfperf/selfperf/internal/goruntime"
+	"github.com/selfperf/selfperf/internal/platform/clock"
 )
 
 // Label is one tag.
 type Label = goruntime.LabelPair
 
 // Keys of the labels that are for the profiler itself, and reach none of its
-// profiles. Each value is a ticket. They sort before the keys of a span, so a
+// profiles. The values hold tickets. The keys sort before those of a span, so a
 // sample whose tags were cut short never has those without the ticket.
 const (
 	RequestKey = "selfperf.request"
@@ -33,6 +34,10 @@ const usualLabels = 12
 type Saved struct {
 	set  *goruntime.LabelSet
 	span *Span // the one that they name, if that is known
+
+	// The ticket that ends when they are restored, if any.
+	ledger *Ledger
+	ticket Ticket
 }
 
 // Restore gives the calling goroutine its labels back, but for those of a span
@@ -42,6 +47,9 @@ func (s Saved) Restore() {
 		s.set = withSpan(s.set, s.span.running())
 	}
 	goruntime.UseLabelSet(s.set)
+	if s.ticket != 0 {
+		s.ledger.Close(s.ticket, clock.Monotonic())
+	}
 }
 
 // Replace gives the calling goroutine the labels of ctx and then add, as

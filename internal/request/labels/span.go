@@ -1,6 +1,7 @@
 package labels
 
 import (
+	"cmp"
 	"context"
 	"encoding/hex"
 	"slices"
@@ -25,7 +26,7 @@ type SpanInfo struct {
 	Name    string
 	Parent  *Span   // the span in the context, or nil
 	Ledger  *Ledger // nil if no profiler runs
-	Request string  // a value for RequestKey, or empty
+	Request Ticket  // if the span is a request that is watched
 }
 
 // Span is the labels of one span. Goroutines that it started may keep it for
@@ -67,8 +68,9 @@ func StartSpan(ctx context.Context, info *SpanInfo) (context.Context, *Span) {
 	s.findOuter(own, info.Parent)
 
 	list := s.room[:0]
-	if info.Request != "" {
-		list = append(list, Label{Key: RequestKey, Value: info.Request})
+	if info.Request != 0 {
+		outer := cmp.Or(valueOf(fromContext, RequestKey), valueOf(own, RequestKey))
+		list = append(list, Label{Key: RequestKey, Value: withScope(outer, watchScope, info.Request, nil)})
 	}
 	if info.Linked {
 		list = s.link(list, info)
@@ -142,7 +144,7 @@ func (s *Span) End() {
 		return
 	}
 	if s.ledger != nil {
-		s.ledger.close(s.ticket, clock.Monotonic())
+		s.ledger.Close(s.ticket, clock.Monotonic())
 	}
 	outer := s.outer.Load()
 	next := outer.running()

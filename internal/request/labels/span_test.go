@@ -249,17 +249,17 @@ func TestLedger(t *testing.T) {
 		t.Error("an empty ledger knows a span")
 	}
 	long, short := l.open(), l.open()
-	l.close(short, 100)
+	l.Close(short, 100)
 	if !l.Ran(short, 100) || l.Ran(short, 101) || !l.Ran(long, 1<<62) || l.Ran(0, 1) || l.Ran(long-1, 1) {
 		t.Error("wrong before the ring has wrapped")
 	}
-	for range 2 * ledgerSlots {
-		l.close(l.open(), 1000)
+	for range 2 * Slots {
+		l.Close(l.open(), 1000)
 	}
 	if l.Ran(short, 100) || !l.Ran(long, 1<<62) {
 		t.Error("a lap must forget the span that ended, and only that")
 	}
-	for range 2 * ledgerSlots {
+	for range 2 * Slots {
 		l.open()
 	}
 	if !l.Ran(l.open(), clock.Monotonic()) {
@@ -270,14 +270,15 @@ func TestLedger(t *testing.T) {
 func TestStrip(t *testing.T) {
 	var tags sample.Tags
 	for _, l := range [][2]string{
-		{"a", strings.Repeat("v", 999)}, {RequestKey, Ticket(7).String()}, {SpanKey, Ticket(1 << 60).String()},
+		{"a", strings.Repeat("v", 999)}, {RequestKey, Watched(7)}, {SpanKey, Ticket(1 << 60).String()},
 		{model.SpanIDKey, "1"}, {model.SpanNameKey, "2"}, {model.TraceIDKey, "3"}, {"z", ""},
 	} {
 		tags = sample.AppendTag(tags, l[0], l[1])
 	}
 	tags = sample.AppendMore(tags)
-	if span, request, found := Tickets(tags); span != 1<<60 || request != 7 || !found {
-		t.Errorf("got tickets %d and %d", span, request)
+	m := Read(tags)
+	if m.Span != 1<<60 || m.Watch != 7 || !m.Found {
+		t.Errorf("got %+v", m)
 	}
 	keys := func(tags sample.Tags) map[string]bool {
 		cut := map[string]bool{}
@@ -287,10 +288,10 @@ func TestStrip(t *testing.T) {
 		return cut
 	}
 	want := map[string]bool{"a": true, "z": false, "": true}
-	if got := keys(Strip(nil, tags, false)); len(got) != len(want)+3 {
+	if got := keys(m.Strip(nil, tags, false, nil)); len(got) != len(want)+3 {
 		t.Errorf("with the span: %v", got)
 	}
-	if got := keys(Strip(tags[:0], tags, true)); !maps.Equal(got, want) {
+	if got := keys(m.Strip(nil, tags, true, nil)); !maps.Equal(got, want) {
 		t.Errorf("without the span: %v", got)
 	}
 }

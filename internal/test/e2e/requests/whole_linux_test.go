@@ -1,0 +1,165 @@
+package requests
+
+import (
+	"context"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"go.opentelemetry.io/otel/attribute"
+
+	"github.com/selfperf/selfperf/internal/test/e2e"
+	"github.com/selfperf/selfperf/internal/test/e2e/load"
+	"github.com/selfperf/selfperf/internal/test/testenv"
+	"github.com/selfperf/selfperf/profiler"
+)
+
+//go:noinline
+func firstWait() { time.Sleep(2 * part) }
+
+//go:noinline
+func secondWait() { time.Sleep(part) }
+
+func TestACaptureIsWholeWhileAllProcessorsAreTaken(t *testing.T) {
+	if testenv.Race() {
+		t.Skip("the race detector allows no look from outside the scheduler")
+	}
+	r := start(t, "cpu")
+	profiler.DoRequest(t.Context(), profiler.Request{SlowThreshold: time.Hour}, func(context.Context) {})
+	testenv.Measure(t, func(m *testenv.Measurement) {
+		ctx, cancel := context.WithCancel(t.Context())
+		var busy sync.WaitGroup
+		for range 20 * runtime.GOMAXPROCS(0) {
+			busy.Go(func() { load.Until(ctx) })
+		}
+		took := map[string]time.Duration{}
+		profiler.DoRequest(t.Context(), profiler.Request{ID: "crowded", SlowThreshold: part}, func(context.Context) {
+			for name, wait := range map[string]func(){"requests.firstWait": firstWait, "requests.secondWait": secondWait} {
+				began := time.Now()
+				wait()
+				took[name] = time.Since(began)
+			}
+		})
+		cancel()
+		busy.Wait()
+		c, _ := r.SlowRequest("crowded")
+		wall := samplesOf(t, c.Batch, "wall")
+		if wall.Duration() != c.Duration {
+			t.Errorf("the parts add up to %v of %v", wall.Duration(), c.Duration)
+		}
+		for name, d := range took {
+			e2e.Near(m, name, wall.With(name).Value(), d, 0.25)
+		}
+	})
+}
+
+func TestTheRuntimeEngineCapturesToo(t *testing.T) {
+	summaries := make(chan string, 1)
+	r := e2e.Start(t, profiler.WithEngine(profiler.EngineRuntime), profiler.WithSlowRequestFunc(func(c profiler.SlowRequest) { summaries <- c.Summary }))
+	testenv.Measure(t, func(m *testenv.Measurement) {
+		profiler.DoRequest(t.Context(), profiler.Request{Name: "job", SlowThreshold: part}, func(context.Context) {
+			nap()
+			spinFor(planted)
+		})
+		if s := <-summaries; !strings.Contains(s, "requests.nap") || !strings.Contains(s, "requests.spinFor") {
+			m.Errorf("got %s", s)
+		}
+	})
+	if !strings.Contains(r.Status().String(), "no times") {
+		t.Errorf("Status does not say what captures lack:\n%v", r.Status())
+	}
+}
+
+func TestAPanicInTheSlowRequestFuncIsContained(t *testing.T) {
+	r := e2e.Start(t, profiler.WithSlowRequestFunc(func(profiler.SlowRequest) { panic("in the callback") }))
+	profiler.DoRequest(t.Context(), profiler.Request{SlowThreshold: time.Nanosecond}, func(context.Context) { time.Sleep(time.Millisecond) })
+	if status := r.Finish().Status; !strings.Contains(status.String(), "in the callback") {
+		t.Errorf("got %v", status)
+	}
+}
+
+func TestSharedConnectionsCarryNoTags(t *testing.T) {
+	for name, http2 := range map[string]bool{"HTTP/1": false, "HTTP/2": true} {
+		t.Run(name, func(t *testing.T) {
+			body := make([]byte, 1<<18)
+			server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(body) }))
+			server.EnableHTTP2 = http2
+			server.StartTLS()
+			defer server.Close()
+			call := func(tenant string) {
+				profiler.Do(t.Context(), func(context.Context) {
+					response, err := server.Client().Get(server.URL)
+					if err != nil {
+						t.Fatal(err)
+					}
+					_, _ = io.Copy(io.Discard, response.Body)
+					response.Body.Close()
+				}, attribute.String("tenant", tenant))
+			}
+			r := start(t, "cpu/freq=999/", "wall")
+			call("first")
+			load.For(3*part, func() { call("second") })
+			loops := slices.Concat(r.exported(t, "cpu"), r.exported(t, "wall")).Where(func(s e2e.Sample) bool {
+				return slices.ContainsFunc(s.Frames, func(f e2e.Frame) bool { return strings.HasSuffix(f.Name, "Conn).readLoop") })
+			})
+			loops.Most(t, "tags on a connection", 1, 1, func(s e2e.Sample) bool { return s.Tags["tenant"] == "" })
+		})
+	}
+}
+
+//go:noinline
+func outlive(ended <-chan struct{}) {
+	load.OnThread(part, load.Compute)
+	<-ended
+	spinFor(part)
+}
+
+func TestTagsEndWithTheirRequest(t *testing.T) {
+	r := start(t, "cpu/freq=499/", "goroutine")
+	tenant := attribute.String("tenant", "acme")
+	ended, done := make(chan struct{}), make(chan struct{})
+	var group sync.WaitGroup
+	profiler.DoRequest(t.Context(), profiler.Request{Tags: []attribute.KeyValue{tenant}}, func(ctx context.Context) {
+		group.Go(func() { outlive(ended); <-done })
+		group.Go(func() {
+			profiler.Do(ctx, func(context.Context) { <-ended; inGo() }, attribute.String("job", "still running"))
+		})
+		time.Sleep(3 * part)
+	})
+	close(ended)
+	profiler.Do(t.Context(), func(context.Context) { group.Go(func() { churn(1, part) }) }, attribute.String("job", "worker"))
+	time.Sleep(4 * part)
+	cpu, goroutines := r.exported(t, "cpu"), r.exported(t, "goroutine")
+	close(done)
+	group.Wait()
+
+	tagged := func(key, value, not string) func(e2e.Sample) bool {
+		return func(s e2e.Sample) bool { return s.Tags[key] == value && s.Tags[not] == "" }
+	}
+	cpu.With("load.OnThread", "requests.outlive").Most(t, "during the request", 5, 0.9, tagged("tenant", "acme", "started_by.tenant"))
+	cpu.With("requests.spinFor", "requests.outlive").Most(t, "after it", 5, 1, tagged("started_by.tenant", "acme", "tenant"))
+	cpu.With("requests.inGo").Most(t, "in a Do that still runs", 5, 1, tagged("job", "still running", "tenant"))
+	cpu.With("requests.churn").Most(t, "in a worker", 1, 1, tagged("job", "worker", "started_by.job"))
+	goroutines.With("requests.TestTagsEndWithTheirRequest.func1.1").Most(t, "in the list of goroutines", 1, 1, tagged("tenant", "acme", "started_by.tenant"))
+}
+
+func TestStatusSaysWhenRequestsHaveNoRoute(t *testing.T) {
+	r := start(t, "cpu")
+	lacksRoute := func() bool { return strings.Contains(r.Status().String(), "WithRoute") }
+	profiler.Middleware()(http.NewServeMux()).ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, "/", nil))
+	if lacksRoute() {
+		t.Error("a path that the mux does not know is taken for a missing router")
+	}
+	for range 2 {
+		profiler.Middleware()(http.NotFoundHandler()).ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, "/", nil))
+	}
+	if !lacksRoute() {
+		t.Errorf("got %v", r.Status())
+	}
+}
