@@ -3,6 +3,7 @@ package web
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -42,13 +43,15 @@ func (f *fake) Snapshot(context.Context) (*exporter.Batch, error) {
 func (f *fake) SlowRequests() []profiler.SlowRequest { return f.slow }
 func (f *fake) Status() profiler.Status              { return f.status }
 
-func (f *fake) SlowRequest(id string) (profiler.SlowRequest, bool) {
+func (f *fake) SlowRoutes() []profiler.SlowRoute { return nil }
+
+func (f *fake) FindSlowRequests(id string) ([]profiler.SlowRequest, error) {
 	for _, s := range f.slow {
 		if s.ID == id {
-			return s, true
+			return []profiler.SlowRequest{s}, nil
 		}
 	}
-	return profiler.SlowRequest{}, false
+	return nil, fmt.Errorf("selfperf: no slow request has the ID %q", id)
 }
 
 // batchOf has for each event 30 ms in a stripped library, called by main.work.

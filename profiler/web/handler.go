@@ -61,8 +61,8 @@ func WithMaxCaptures(n int) Option {
 //	/status    [profiler.Status] in JSON
 //	/doctor    [profiler.Report] and the available events in JSON
 //
-// Profiles come in pprof's format, or with format=html as from [WriteHTML]. If p
-// is nil, as after a failed Start, these routes answer with status 503.
+// Profiles come in pprof's format, with format=folded as folded stacks, or with format=html
+// as from [WriteHTML]. If p is nil, as after a failed Start, these routes answer with status 503.
 //
 // It also has the routes of net/http/pprof, with their debug, gc and seconds: heap, allocs,
 // goroutine, mutex, block, threadcreate and trace.
@@ -80,7 +80,8 @@ type source interface {
 	Profile(ctx context.Context, d time.Duration, events ...string) (*exporter.Batch, error)
 	Snapshot(ctx context.Context) (*exporter.Batch, error)
 	SlowRequests() []profiler.SlowRequest
-	SlowRequest(id string) (profiler.SlowRequest, bool)
+	FindSlowRequests(id string) ([]profiler.SlowRequest, error)
+	SlowRoutes() []profiler.SlowRoute
 	Status() profiler.Status
 }
 

@@ -34,7 +34,9 @@ func TestAnswers(t *testing.T) {
 	}{
 		{"/", 200, `id="saved">null`},
 		{"/profile?format=html&event=cpu,wall", 200, `"name":"main.work"`},
-		{"/slow", 200, `[{"ID":"a/b c","TraceID":"0af7","SpanID":"","Name":"GET /x","Start":"2001-09-09T01:46:40Z","Duration":1000000000}]`},
+		{"/slow", 200, `[{"ID":"a/b c","Key":"","TraceID":"0af7","SpanID":"","Name":"GET /x","Start":"2001-09-09T01:46:40Z","Duration":1000000000,`},
+		{"/slow?format=page", 200, `{"Requests":[{"ID":"a/b c"`},
+		{"/profile?format=folded&event=cpu,wall", 400, "one event"},
 		{"/slow?id=a%2Fb+c&format=html", 200, `"event":"wall"`},
 		{"/slow?id=other", 404, `no slow request has the ID "other"`},
 		{"/slow?event=cpu", 400, "id is missing"},
@@ -128,6 +130,21 @@ func TestEventOfPprofFile(t *testing.T) {
 		}
 		if got := p.SampleType[1].Type; got != want {
 			t.Errorf("%s gave a profile of %s, want %s", path, got, want)
+		}
+	}
+}
+
+func TestFormatsAndFileNames(t *testing.T) {
+	url := serve(t, newHandler(fullFake()))
+	for _, test := range []struct{ path, disposition, body string }{
+		{"/snapshot", `attachment; filename="cpu-20010909T014640Z.pb.gz"`, "\x1f\x8b"},
+		{"/snapshot?format=folded", `inline; filename="cpu-20010909T014640Z.folded"`, "main.work;libstripped.so (no symbol) 30000000\n"},
+		{"/slow?id=a/b+c&format=html", `inline; filename="GET-x-20010909T014640Z.html"`, `"address":"show=wall"`},
+		{"/slow?id=a/b+c&format=html&event=CPU", `inline; filename="GET-x-20010909T014640Z.html"`, `"address":"show=cpu"`},
+	} {
+		got := get(t.Context(), url+test.path)
+		if disposition := got.header.Get("Content-Disposition"); disposition != test.disposition || !strings.Contains(got.body, test.body) {
+			t.Errorf("%s: got %s with %.80q, want %s with %q", test.path, disposition, got.body, test.disposition, test.body)
 		}
 	}
 }

@@ -89,7 +89,7 @@ func (h *handler) serveWindow(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	event := p.Get("event")
-	if p.format() == formatPprof {
+	if p.format() == formatPprof || p.format() == formatFolded {
 		event = cmp.Or(event, "cpu")
 	}
 	batch, err := h.readWindow(r, p, "from", "to", event)
@@ -99,17 +99,16 @@ func (h *handler) serveWindow(w http.ResponseWriter, r *http.Request) error {
 	return writeBatch(w, batch, p.format(), event)
 }
 
-// readIncident returns an incident's profiles, and the event to look at first.
-func (h *handler) readIncident(id string) (profiles profiler.IncidentProfiles, event string, err error) {
+func (h *handler) readIncident(id string) (profiles profiler.IncidentProfiles, incident profiler.Incident, err error) {
 	if profiles, err = h.history.IncidentProfiles(id); err != nil {
-		return profiles, "", historyRefusal(err)
+		return profiles, incident, historyRefusal(err)
 	}
 	for _, in := range h.history.Incidents() {
 		if in.ID == id {
-			event = in.Event
+			incident = in
 		}
 	}
-	return profiles, event, nil
+	return profiles, incident, nil
 }
 
 func (h *handler) serveIncidents(w http.ResponseWriter, r *http.Request) error {
@@ -122,10 +121,11 @@ func (h *handler) serveIncidents(w http.ResponseWriter, r *http.Request) error {
 	case p.Get("id") == "":
 		return badParam("id is missing: give the ID of an incident, or no parameters for the list")
 	}
-	profiles, event, err := h.readIncident(p.Get("id"))
+	profiles, incident, err := h.readIncident(p.Get("id"))
 	if err != nil {
 		return err
 	}
+	event := incident.Event
 	part := strings.ToLower(cmp.Or(p.Get("part"), "during"))
 	batch, known := map[string]*exporter.Batch{"during": profiles.During, "before": profiles.Before, "recorder": profiles.Recorder}[part]
 	switch {
@@ -136,7 +136,7 @@ func (h *handler) serveIncidents(w http.ResponseWriter, r *http.Request) error {
 	case part == "recorder":
 		event = ""
 	}
-	return writeBatch(w, batch, p.format(), cmp.Or(p.Get("event"), event))
+	return batchAnswer{batch: batch, format: p.format(), event: cmp.Or(p.Get("event"), event), incident: &incident}.write(w)
 }
 
 func (h *handler) serveCompare(w http.ResponseWriter, r *http.Request) error {
@@ -162,8 +162,8 @@ func (h *handler) serveCompare(w http.ResponseWriter, r *http.Request) error {
 func (h *handler) readPair(r *http.Request, p params) (before, after *exporter.Batch, event string, err error) {
 	hasBase := p.Get("base_from")+p.Get("base_to") != ""
 	if id := p.Get("incident"); id != "" && !hasBase {
-		profiles, event, err := h.readIncident(id)
-		return profiles.Before, profiles.During, cmp.Or(p.Get("event"), event), err
+		profiles, incident, err := h.readIncident(id)
+		return profiles.Before, profiles.During, cmp.Or(p.Get("event"), incident.Event), err
 	} else if id != "" || !hasBase {
 		return nil, nil, "", badParam("give either an incident, or two windows: base_from and base_to, and from and to")
 	}

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"io/fs"
 	"strings"
 
 	"github.com/selfperf/selfperf/exporter"
@@ -19,11 +20,17 @@ var assets embed.FS
 // WriteHTML writes the batch as one HTML file with the same view as the page of
 // [Handler]. The file needs no server and loads nothing.
 func WriteHTML(w io.Writer, batch *exporter.Batch) error {
-	view := newBatchView(model.Open((*model.Sealed)(batch)))
-	if err := writePage(w, &view); err != nil {
+	saved := savedView{Batches: []batchView{newBatchView(model.Open((*model.Sealed)(batch)))}}
+	if err := writePage(w, &saved); err != nil {
 		return fmt.Errorf("selfperf: writing HTML: %w", err)
 	}
 	return nil
+}
+
+// savedView is the data of a page that has no server.
+type savedView struct {
+	Address string      `json:"address"` // the view that it opens on, as after the # of a URL
+	Batches []batchView `json:"batches"` // one, or the two of a comparison
 }
 
 // The policy is in the page, not in a header, so that a saved file keeps it. It
@@ -49,11 +56,10 @@ const pageEnd = `</script>
 `
 
 // writePage writes the page. Without a saved batch, it asks the handler for data.
-func writePage(w io.Writer, saved *batchView) error {
-	style := readAssets("style.css")
+func writePage(w io.Writer, saved *savedView) error {
+	style := readAssets("style/*.css")
 	// The scripts are joined into one module. The last starts the page.
-	script := readAssets("dom.js", "address.js", "profile.js", "flame.js", "timeline.js", "tables.js",
-		"viewer.js", "reports.js", "app.js")
+	script := readAssets("base/*.js", "data/*.js", "view/*.js", "tabs/*.js", "app.js")
 	if _, err := fmt.Fprintf(w, pageStart, policyHash(script), policyHash(style), style, readAssets("page.html")); err != nil {
 		return err
 	}
@@ -67,11 +73,14 @@ func writePage(w io.Writer, saved *batchView) error {
 
 // readAssets joins embedded files, with line ends as a browser has them when it
 // checks a hash.
-func readAssets(names ...string) string {
+func readAssets(patterns ...string) string {
 	var joined strings.Builder
-	for _, name := range names {
-		text, _ := assets.ReadFile("assets/" + name) // embedded, so it is there
-		joined.Write(text)
+	for _, pattern := range patterns {
+		names, _ := fs.Glob(assets, "assets/"+pattern) // the patterns are valid
+		for _, name := range names {
+			text, _ := assets.ReadFile(name) // embedded, so it is there
+			joined.Write(text)
+		}
 	}
 	return strings.ReplaceAll(joined.String(), "\r\n", "\n")
 }

@@ -20,9 +20,10 @@ const (
 
 // The values of the parameter format.
 const (
-	formatPprof = "pprof"
-	formatHTML  = "html"
-	formatPage  = "page" // a batchView, for the page alone
+	formatPprof  = "pprof"
+	formatFolded = "folded"
+	formatHTML   = "html"
+	formatPage   = "page" // a batchView, for the page alone
 )
 
 // params is the query of a request. An empty value is the same as none.
@@ -52,8 +53,8 @@ func parseParams(r *http.Request, valid ...string) (params, error) {
 		given[0] = strings.TrimSpace(given[0])
 	}
 	p := params{values}
-	if !slices.Contains([]string{formatPprof, formatHTML, formatPage}, p.format()) {
-		return params{}, badParam("unknown format %q (valid: %s, %s)", p.format(), formatPprof, formatHTML)
+	if !slices.Contains([]string{formatPprof, formatFolded, formatHTML, formatPage}, p.format()) {
+		return params{}, badParam("unknown format %q (valid: %s, %s, %s)", p.format(), formatPprof, formatFolded, formatHTML)
 	}
 	return p, nil
 }
@@ -78,8 +79,8 @@ func (p params) events() (string, error) {
 	if err != nil {
 		return "", badParam("%v", err)
 	}
-	if len(events) > 1 && p.format() == formatPprof {
-		return "", badParam("a pprof file holds one event, and %d were named; name one, or add format=html", len(events))
+	if len(events) > 1 && (p.format() == formatPprof || p.format() == formatFolded) {
+		return "", badParam("a %s file holds one event, and %d were named; name one, or use format=html", p.format(), len(events))
 	}
 	if text := p.Get("freq"); text != "" {
 		freq, err := strconv.ParseInt(text, 10, 64)

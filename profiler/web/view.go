@@ -1,14 +1,12 @@
 package web
 
 import (
-	"cmp"
-	"maps"
-	"path"
 	"slices"
 	"strconv"
 	"time"
 
 	"github.com/selfperf/selfperf/internal/model"
+	"github.com/selfperf/selfperf/profiler"
 )
 
 // batchView is a batch in the form that the page reads. It is no promise to
@@ -16,34 +14,59 @@ import (
 type batchView struct {
 	Service  string        `json:"service"`
 	Profiles []profileView `json:"profiles"`
+	// Request is the slow request that the batch is of, and Namesakes are others with its ID.
+	Request   *slowRequestView   `json:"request,omitempty"`
+	Namesakes []slowRequestView  `json:"namesakes,omitempty"`
+	Incident  *profiler.Incident `json:"incident,omitempty"`
 }
 
-// profileView holds samples as columns, in the order of their stacks.
+// profileView has all that a pprof file has, so that the page can write one of any view.
+// Samples are columns, in the order of their stacks.
 type profileView struct {
 	Event     string        `json:"event"`
+	Type      string        `json:"type"`
 	Unit      string        `json:"unit"`
-	Count     int64         `json:"count"`
 	CountName string        `json:"countName"`
+	Period    int64         `json:"period"`
+	Level     bool          `json:"level"`
 	Start     time.Time     `json:"start"`
 	Duration  time.Duration `json:"duration"`
 	Comments  []string      `json:"comments"`
 
-	Frames  []frameView   `json:"frames"` // sorted by name
-	TagSets [][][2]string `json:"tagSets"`
-	// Stacks has for each sample, from the root: the number of frames that it
+	Mappings  []mappingView  `json:"mappings"`
+	Functions []functionView `json:"functions"`
+	Locations []locationView `json:"locations"`
+	TagSets   [][][2]string  `json:"tagSets"`
+	// Stacks has for each sample, from the root: the number of locations that it
 	// shares with the sample before, the number of the others, and their indexes.
-	// That is the call tree in preorder, and neither side needs a map to get it.
 	Stacks []int32  `json:"stacks"`
 	TagSet []int32  `json:"tagSet"`
+	Counts []int64  `json:"counts"`
 	Values []int64  `json:"values"`
 	Hits   hitsView `json:"hits"`
 }
 
-// frameView is one function, whatever the address in it.
-type frameView struct {
-	Name string          `json:"name"`
-	Kind model.FrameType `json:"kind"`
-	File string          `json:"file"` // the source of Go code, the library of native code
+// Addresses are strings, because JavaScript's numbers have only 53 bits.
+type mappingView struct {
+	Start   uint64 `json:"start,string"`
+	Limit   uint64 `json:"limit,string"`
+	Offset  uint64 `json:"offset,string"`
+	File    string `json:"file"`
+	BuildID string `json:"buildID"`
+}
+
+type functionView struct {
+	Name       string `json:"name"`
+	SystemName string `json:"systemName"`
+	File       string `json:"file"`
+	StartLine  int64  `json:"startLine"`
+}
+
+type locationView struct {
+	Kind    model.FrameType `json:"kind"`
+	Mapping int32           `json:"mapping"`
+	Address uint64          `json:"address,string"`
+	Lines   [][2]int64      `json:"lines"` // a function's index and a line, callers first
 }
 
 type hitsView struct {
@@ -54,47 +77,72 @@ type hitsView struct {
 }
 
 func newBatchView(b *model.Batch) batchView {
-	view := batchView{Profiles: make([]profileView, len(b.Profiles))}
-	if name, ok := b.Resource.Set().Value("service.name"); ok {
-		view.Service = name.AsString()
-	}
+	view := batchView{Service: serviceName(b), Profiles: make([]profileView, len(b.Profiles))}
 	for i, p := range b.Profiles {
 		view.Profiles[i] = newProfileView(p)
 	}
 	return view
 }
 
+func serviceName(b *model.Batch) string {
+	name, _ := b.Resource.Set().Value("service.name")
+	return name.AsString()
+}
+
 func newProfileView(p *model.Profile) profileView {
 	// The page expects empty lists, and a nil slice would arrive as null.
 	v := profileView{
-		Event: p.Event, Unit: p.ValueType.Unit, CountName: p.CountType.Name, Start: p.Start, Duration: p.Duration,
+		Event: p.Event, Type: p.ValueType.Name, Unit: p.ValueType.Unit, CountName: p.CountType.Name,
+		Period: p.Period, Level: p.IsLevel(), Start: p.Start, Duration: p.Duration,
 		Comments: append([]string{}, p.Comments...),
+		Mappings: make([]mappingView, len(p.Mappings)),
 		TagSets:  [][][2]string{},
+		Stacks:   []int32{},
 		TagSet:   make([]int32, 0, len(p.Samples)),
+		Counts:   make([]int64, 0, len(p.Samples)),
 		Values:   make([]int64, 0, len(p.Samples)),
 		Hits:     hitsView{[]int32{}, []time.Duration{}, []int64{}, []uint64{}},
 	}
-	var framesAt [][]int32
-	v.Frames, framesAt = listFrames(p)
+	for i, m := range p.Mappings {
+		v.Mappings[i] = mappingView{m.Start, m.Limit, m.Offset, m.File, m.BuildID}
+	}
+	v.addLocations(p.Locations)
 	tagSets := map[string]int32{}
-	sorted, size := sortByStack(p.Samples, framesAt)
-	v.Stacks = make([]int32, 0, size+2*len(sorted))
+	sorted, size := sortByStack(p.Samples)
+	v.Stacks = slices.Grow(v.Stacks, size+2*len(sorted))
 	var previous []int32
 	for _, s := range sorted {
-		v.addStack(s.frames, previous)
-		v.addSample(s.Sample, tagSets)
-		previous = s.frames
+		v.addStack(s.Stack, previous)
+		v.addSample(s, tagSets)
+		previous = s.Stack
 	}
 	return v
 }
 
-func (v *profileView) addStack(frames, previous []int32) {
-	shared := 0
-	for shared < min(len(frames), len(previous)) && frames[shared] == previous[shared] {
-		shared++
+func (v *profileView) addLocations(locations []model.Location) {
+	v.Functions, v.Locations = []functionView{}, make([]locationView, len(locations))
+	known := map[functionView]int64{}
+	for i, l := range locations {
+		lines := make([][2]int64, 0, len(l.Lines))
+		for _, line := range slices.Backward(l.Lines) {
+			f := functionView{line.Function, line.SystemName, line.File, line.StartLine}
+			index, ok := known[f]
+			if !ok {
+				index = int64(len(v.Functions))
+				known[f], v.Functions = index, append(v.Functions, f)
+			}
+			lines = append(lines, [2]int64{index, line.Line})
+		}
+		v.Locations[i] = locationView{l.Type, l.Mapping, l.Addr, lines}
 	}
-	v.Stacks = append(v.Stacks, int32(shared), int32(len(frames)-shared))
-	v.Stacks = append(v.Stacks, frames[shared:]...)
+}
+
+func (v *profileView) addStack(stack, previous []int32) {
+	shared := sharedRoot(stack, previous)
+	v.Stacks = append(v.Stacks, int32(shared), int32(len(stack)-shared))
+	for _, location := range slices.Backward(stack[:len(stack)-shared]) {
+		v.Stacks = append(v.Stacks, location)
+	}
 }
 
 func (v *profileView) addSample(s *model.Sample, tagSets map[string]int32) {
@@ -104,7 +152,7 @@ func (v *profileView) addSample(s *model.Sample, tagSets map[string]int32) {
 		v.Hits.Value = append(v.Hits.Value, h.Value)
 		v.Hits.Goroutine = append(v.Hits.Goroutine, h.Goroutine)
 	}
-	v.Count += s.Count
+	v.Counts = append(v.Counts, s.Count)
 	v.Values = append(v.Values, s.Value)
 	v.TagSet = append(v.TagSet, v.tagSetIndex(s.Tags, tagSets))
 }
@@ -127,78 +175,28 @@ func (v *profileView) tagSetIndex(tags []model.Tag, known map[string]int32) int3
 	return index
 }
 
-// stackedSample is a sample with the indexes of its frames, root first.
-type stackedSample struct {
-	*model.Sample
-	frames []int32
+// sharedRoot returns how many locations two stacks have in common at their outer ends.
+func sharedRoot(a, b []int32) (n int) {
+	for n < min(len(a), len(b)) && a[len(a)-1-n] == b[len(b)-1-n] {
+		n++
+	}
+	return n
 }
 
-// sortByStack also returns how many frames the samples have in all.
-func sortByStack(samples []model.Sample, framesAt [][]int32) (sorted []stackedSample, size int) {
-	sorted = make([]stackedSample, len(samples))
-	var frames []int32
+// sortByStack puts samples with the same callers side by side. It also returns how many
+// locations they have in all.
+func sortByStack(samples []model.Sample) (sorted []*model.Sample, size int) {
+	sorted = make([]*model.Sample, len(samples))
 	for i := range samples {
-		frames = frames[:0]
-		for _, location := range slices.Backward(samples[i].Stack) {
-			frames = append(frames, framesAt[location]...)
-		}
-		sorted[i] = stackedSample{&samples[i], slices.Clone(frames)}
-		size += len(frames)
+		sorted[i] = &samples[i]
+		size += len(samples[i].Stack)
 	}
-	slices.SortFunc(sorted, func(a, b stackedSample) int { return slices.Compare(a.frames, b.frames) })
-	return sorted, size
-}
-
-// listFrames returns the distinct frames of p, and for each location the indexes
-// of those at it, callers first.
-func listFrames(p *model.Profile) (frames []frameView, framesAt [][]int32) {
-	index := map[frameView]int32{}
-	for _, location := range p.Locations {
-		for _, f := range framesOf(p, location) {
-			index[f] = 0
+	slices.SortFunc(sorted, func(a, b *model.Sample) int {
+		n := sharedRoot(a.Stack, b.Stack)
+		if n == min(len(a.Stack), len(b.Stack)) {
+			return len(a.Stack) - len(b.Stack)
 		}
-	}
-	frames = slices.AppendSeq([]frameView{}, maps.Keys(index))
-	slices.SortFunc(frames, func(a, b frameView) int {
-		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.File, b.File))
+		return int(a.Stack[len(a.Stack)-1-n] - b.Stack[len(b.Stack)-1-n])
 	})
-	for i, f := range frames {
-		index[f] = int32(i)
-	}
-	framesAt = make([][]int32, len(p.Locations))
-	for i, location := range p.Locations {
-		for _, f := range framesOf(p, location) {
-			framesAt[i] = append(framesAt[i], index[f])
-		}
-	}
-	return frames, framesAt
-}
-
-// framesOf returns the functions at a location, callers first. Addresses without
-// a symbol share one frame for each library: one for each address would shatter
-// the graph of a stripped library.
-func framesOf(p *model.Profile, location model.Location) []frameView {
-	library := ""
-	if location.Mapping != model.NoMapping {
-		library = p.Mappings[location.Mapping].File
-	}
-	if len(location.Lines) == 0 {
-		name := "(no symbol)"
-		if library != "" {
-			name = path.Base(library) + " " + name
-		}
-		return []frameView{{name, location.Type, library}}
-	}
-	frames := make([]frameView, 0, len(location.Lines))
-	for _, line := range slices.Backward(location.Lines) {
-		f := frameView{Name: line.Function, Kind: location.Type}
-		switch location.Type {
-		case model.Go:
-			f.File = line.File
-		case model.Native:
-			f.File = library
-		}
-		frames = append(frames, f)
-	}
-	return frames
+	return sorted, size
 }

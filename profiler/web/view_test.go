@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"maps"
 	"math/rand/v2"
 	"slices"
@@ -53,16 +54,15 @@ func TestViewKeepsEverySample(t *testing.T) {
 		}
 
 		v, got := newProfileView(p), map[string]int64{}
-		var names []string
+		var stack []int32
 		for sample, rest := 0, v.Stacks; len(rest) > 0; sample++ {
-			previous := slices.Clone(names)
-			names = names[:rest[0]]
-			for _, frame := range rest[2 : 2+rest[1]] {
-				names = append(names, v.Frames[frame].Name)
-			}
+			stack = append(stack[:rest[0]], rest[2:2+rest[1]]...)
 			rest = rest[2+rest[1]:]
-			if slices.Compare(previous, names) > 0 {
-				t.Fatalf("seed %d: %v comes before %v, so the page would draw a call twice", seed, previous, names)
+			var names []string
+			for _, location := range stack {
+				for _, line := range v.Locations[location].Lines {
+					names = append(names, v.Functions[line[0]].Name)
+				}
 			}
 			var tags []model.Tag
 			for _, pair := range v.TagSets[v.TagSet[sample]] {
@@ -85,13 +85,6 @@ func writeHTML(t *testing.T, batch *exporter.Batch) string {
 	return page.String()
 }
 
-func TestUnnamedAddressTakesNoName(t *testing.T) {
-	const want = `{"name":"libstripped.so (no symbol)","kind":2,"file":"/absent/libstripped.so"}`
-	if !strings.Contains(writeHTML(t, batchOf("cpu")), want) {
-		t.Errorf("the page lacks %s", want)
-	}
-}
-
 func TestNamesAddNoMarkup(t *testing.T) {
 	plain, hostile := writeHTML(t, nil), writeHTML(t, batchOf(`</script><!--<img onerror=x>`))
 	if got, want := strings.Count(hostile, "<"), strings.Count(plain, "<"); got != want {
@@ -101,14 +94,14 @@ func TestNamesAddNoMarkup(t *testing.T) {
 
 func TestEveryAssetIsInThePage(t *testing.T) {
 	page := writeHTML(t, nil)
-	files, err := assets.ReadDir("assets")
+	err := fs.WalkDir(assets, ".", func(path string, file fs.DirEntry, err error) error {
+		if err == nil && !file.IsDir() && !strings.Contains(page, readAssets(strings.TrimPrefix(path, "assets/"))) {
+			t.Errorf("%s is not in the page", path)
+		}
+		return err
+	})
 	if err != nil {
 		t.Fatal(err)
-	}
-	for _, file := range files {
-		if !strings.Contains(page, readAssets(file.Name())) {
-			t.Errorf("%s is not in the page", file.Name())
-		}
 	}
 }
 

@@ -23,7 +23,7 @@ import (
 var screenshots = flag.String("screenshots", "", "keep screenshots in this `folder`")
 
 // patience is how long a test waits for the page. Only a failure takes that long.
-const patience = 60 * time.Second
+const patience = 20 * time.Second
 
 type chromium struct{ ctx context.Context }
 

@@ -7,6 +7,7 @@ replace github.com/selfperf/selfperf => ../../..
 require (
 	github.com/chromedp/cdproto v0.161.4
 	github.com/chromedp/chromedp v0.24.8
+	github.com/google/pprof v0.0.0-20261118010117-084b33a85f63
 	github.com/selfperf/selfperf v0.0.0
 	go.opentelemetry.io/otel v1.48.0
 )
@@ -17,7 +18,6 @@ require (
 	github.com/go-json-experiment/json v0.0.0-20260213210345-44df1a37e875 // indirect
 	github.com/go-logr/logr v1.4.4 // indirect
 	github.com/go-logr/stdr v1.2.2 // indirect
-	github.com/google/pprof v0.0.0-20261118010117-084b33a85f63 // indirect
 	github.com/google/uuid v1.6.0 // indirect
 	github.com/ianlancetaylor/demangle v0.0.0-20260724033716-83e58baca724 // indirect
 	go.opentelemetry.io/auto/sdk v1.2.2 // indirect

@@ -1,6 +1,7 @@
 package browser
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -30,6 +31,14 @@ func TestSavedFile(t *testing.T) {
 		"empty":    testEmpty,
 		"markup":   testMarkupStaysText,
 		"large":    testLargeProfile,
+		"callers":  testCallersAndInversion,
+		"matches":  testMatchesOutOfView,
+		"history":  testSearchesKeepTheFilter,
+		"values":   testManyValues,
+		"narrow":   testNarrowWindow,
+		"clicks":   testClicks,
+		"download": testDownloadsHoldTheView,
+		"versus":   testTwoValuesOfATag,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, browser) })
 	}
@@ -38,7 +47,7 @@ func TestSavedFile(t *testing.T) {
 func testColours(t *testing.T, browser chromium) {
 	page := browser.open(t, saveBatch(t, cpuProfile()))
 	page.expect("#summary", "1 s in 100 samples")
-	page.expect("#legend", "Go 20.0% Native 30.0% Kernel 40.0% Made up 10.0%")
+	page.expect("#legend", "Go 20.0% Native 30.0% Kernel 40.0% Markers 10.0%")
 	page.expect("#top tbody", "k_read 400 ms 40.0% 400 ms 40.0% c_deflate")
 	page.expect("#top", "main.walk 200 ms 20.0% 200 ms 20.0%") // recursion counts once
 	page.expect("#comments", "engine: perf")
@@ -80,14 +89,16 @@ func testSearch(t *testing.T, browser chromium) {
 		`"read"`:          "0.0% matched (0)",
 		`"c_deflate"`:     "30.0% matched",
 		`/^main\.(p|w)./`: "50.0% matched",
+		`/DEFLATE/i`:      "30.0% matched",
+		`deflate `:        "30.0% matched",
 		`/(/`:             "Invalid regular expression",
 	} {
 		page.script("document.activeElement.blur()")
 		page.press("/" + kb.Backspace + query) // the driver types the slash even though the page took it
 		page.expect("#matched", want)
 	}
-	if steps := eval[int](page, "history.length"); steps > 2+5 { // the blank page, ours, and one for each
-		t.Errorf("five searches left %d steps in the history", steps)
+	if steps := eval[int](page, "history.length"); steps > 3 { // the blank page, ours, and the search
+		t.Errorf("the searches left %d steps in the history", steps)
 	}
 	page.script(`location.hash = 'q=deflate'`)
 	page.expectColour(graph, 0.25, row(3), "--match")
@@ -103,7 +114,10 @@ func testTags(t *testing.T, browser chromium) {
 	page.expectColour(graph, 0.25, row(3), "--kernel")
 	page.click(`#breakdown [data-key=null]`)
 	page.expect("#filters", "without tenant")
-	page.expect("#legend", "Made up 22.2%")
+	page.expect("#legend", "Markers 22.2%")
+	page.script(`location.hash = 'tag.absent=x'`)
+	page.expect("#filters", "not applied")
+	page.expect("#legend", "Kernel 40.0%")
 	page.script(`location.hash = 'tag.tenant=nobody'`)
 	page.expect("#filters", "No sample passes")
 	page.click(".chip")
@@ -138,6 +152,7 @@ func testKeyboard(t *testing.T, browser chromium) {
 	tabTo("#top tbody button")
 	page.press(kb.ArrowDown + kb.Enter)
 	page.expect("#matched", "30.0% matched")
+	page.press(kb.Enter)
 	tabTo("#breakdown button")
 	page.press(kb.ArrowDown + kb.Enter)
 	page.expect("#filters", "tenant = globex")
@@ -153,7 +168,7 @@ func testTimeline(t *testing.T, browser chromium) {
 	page.click(".chip")
 
 	page.do(chromedp.SendKeys(chromedp.CSS("#show"), "w"))
-	page.expect("#timeline-legend", "running 100 ms lock 100 ms network 200 ms sleep 200 ms")
+	page.expect("#timeline-legend", "network 200 ms")
 	page.expectColour(plot, 0.2, 8, "--running")
 	page.expectColour(plot, 0.45, 8, "--lock")
 	page.expectColour(plot, 0.8, 8, "--network")
@@ -161,7 +176,13 @@ func testTimeline(t *testing.T, browser chromium) {
 	from, to := page.pointIn(plot, 0.7, 8), page.pointIn(plot, 0.95, 8)
 	page.do(chromedp.DragAndDropXY(from.X, from.Y, to.X, to.Y, 2))
 	page.expect("#breakdown tbody", "network 111 ms 100.0%") // a quarter of the canvas, which begins with 116 pixels of names
+	page.expect("#timeline-legend", "network 111 ms")
 	page.screenshot("timeline")
+
+	for typed, want := range map[[2]string]string{{"-500", "100"}: "0 to 100 ms", {"300", "200"}: "200 ms to 300 ms"} {
+		page.script(fmt.Sprintf(`from.value = %s; to.value = %s; to.dispatchEvent(new Event('change'))`, typed[0], typed[1]))
+		page.expect(".chip", want)
+	}
 }
 
 func testEmpty(t *testing.T, browser chromium) {
@@ -185,6 +206,7 @@ func testMarkupStaysText(t *testing.T, browser chromium) {
 	}
 	page.click("#breakdown button")
 	page.click("#top tbody button")
+	page.expect("#function", markup)
 	page.script(`document.getElementById('flame').focus()`)
 	page.press(kb.ArrowDown + kb.Enter)
 	page.expect("#filters", "state = "+markup+" zoom: "+markup)

@@ -5,39 +5,51 @@
 const STATES = ['running', 'runnable', 'network', 'channel', 'lock', 'sleep', 'syscall', 'cgo', 'gc'];
 const LANE = 17, MAX_LANES = 16, AXIS = 18, BARS_HEIGHT = 52;
 
-const stateColour = (state) => STATES.includes(state) ? state : 'other';
+const stateColour = (state) => STATES.includes(state) ? state : state === null ? 'made-up' : 'other';
 
 class Timeline {
   constructor() {
     this.canvas = $('plot').querySelector('canvas');
-    this.canvas.addEventListener('pointerdown', (event) => this.startDrag(event));
-    this.canvas.addEventListener('pointermove', (event) => this.drag(event));
-    this.canvas.addEventListener('pointerup', (event) => this.endDrag(event));
-    this.canvas.addEventListener('pointercancel', () => this.cancelDrag());
-    for (const name of ['from', 'to']) $(name).addEventListener('change', () => go({[name]: $(name).value}));
+    watchDrag(this.canvas, (left, right) => this.showBrush(left === undefined ? this.range : this.between(left, right)), (left, right) => {
+      const {from = '', to = ''} = left === undefined ? {} : this.between(left, right);
+      const milliseconds = (time) => time === '' ? '' : Number((time / 1e6).toFixed(1));
+      go({from: milliseconds(from), to: milliseconds(to)});
+    });
+    for (const name of ['from', 'to']) $(name).addEventListener('change', () => this.typed());
     watchLooks($('timeline'), () => this.draw());
   }
 
+  // typed puts the corrected range in the address, and in the fields.
+  typed() {
+    const range = timeRange(new URLSearchParams({from: $('from').value, to: $('to').value}), this.profile.duration);
+    go({from: range ? range.from / 1e6 : '', to: range ? range.to / 1e6 : ''});
+    this.showRange();
+  }
+
+  showRange() {
+    for (const name of ['from', 'to']) $(name).value = this.range ? Number((this.range[name] / 1e6).toFixed(3)) : '';
+  }
+
   // show draws the samples whose tag sets pass the filter.
-  show(profile, passes, range) {
-    Object.assign(this, {profile, range});
-    const {sample, value} = profile.hits;
+  show({profile, passes, range, value, passing, batches}) {
+    if (value === this.value) return;
+    Object.assign(this, {profile, range, value, handler: batches.at(-1).request?.Goroutine});
+    const {sample} = profile.hits;
     $('timeline').hidden = sample.length === 0 || profile.duration <= 0;
     if ($('timeline').hidden) return;
     this.hits = [...sample.keys()].filter((h) => passes[profile.tagSet[sample[h]]]);
     this.lanes = this.findLanes();
-    $('from').value = range ? range.from / 1e6 : '';
-    $('to').value = range?.to < Infinity ? range.to / 1e6 : '';
-    $('from').placeholder = 0;
+    this.showRange();
     $('to').placeholder = Math.ceil(profile.duration / 1e6);
 
-    const sum = (values) => values.reduce((a, b) => a + b, 0);
-    const timed = sum(value), all = sum(profile.values);
+    const timed = sum(profile.hits.value), all = sum(profile.values);
     $('timeline-note').textContent = [
       this.lanes.length > MAX_LANES && `the ${MAX_LANES} busiest of ${this.lanes.length} goroutines`,
       timed < 0.99 * all && `times are known for ${percent(timed, all)} of the total`,
     ].filter(Boolean).join('; ');
-    this.showLegend();
+    const states = profile.tagValues.has(STATE_KEY) ? [...Map.groupBy(passing, (s) => profile.tagOf(s, STATE_KEY))] : [];
+    fill($('timeline-legend'), states.map(([state, samples]) => [state, total(samples, value)]).sort((a, b) => b[1] - a[1]).slice(0, 12)
+        .map(([state, amount]) => el('span', {}, swatch(stateColour(state)), state ?? 'not seen', ' ', muted(quantity(amount, profile.unit)))));
     this.draw();
   }
 
@@ -46,8 +58,8 @@ class Timeline {
     return tagSets[tagSet[hits.sample[hit]]].get(STATE_KEY);
   }
 
-  // findLanes groups the hits that have a state by goroutine. Those that changed
-  // state most often come first: a goroutine that only waits says little.
+  // findLanes groups the hits that have a state by goroutine. After a request's own, those
+  // that changed state most often come first: a goroutine that only waits says little.
   findLanes() {
     const {goroutine, offset} = this.profile.hits, lanes = new Map();
     const stated = this.hits.filter((h) => goroutine[h] && this.stateOf(h) !== undefined);
@@ -57,16 +69,7 @@ class Timeline {
       if (lane.hits.length && this.stateOf(lane.hits.at(-1)) !== this.stateOf(h)) lane.changes++;
       lane.hits.push(h);
     }
-    return [...lanes.values()].sort((a, b) => b.changes - a.changes || a.id - b.id);
-  }
-
-  showLegend() {
-    const states = new Map();
-    for (const h of this.lanes.flatMap((lane) => lane.hits)) {
-      states.set(this.stateOf(h), (states.get(this.stateOf(h)) ?? 0) + this.profile.hits.value[h]);
-    }
-    fill($('timeline-legend'), [...states].slice(0, 12).map(([state, value]) =>
-      el('span', {}, swatch(stateColour(state)), state, ' ', el('span', {class: 'muted'}, quantity(value, this.profile.unit)))));
+    return [...lanes.values()].sort((a, b) => (b.id === this.handler) - (a.id === this.handler) || b.changes - a.changes || a.id - b.id);
   }
 
   draw() {
@@ -88,7 +91,7 @@ class Timeline {
   drawLane(context, colour, lane, y) {
     const {offset, value} = this.profile.hits;
     context.fillStyle = colour('muted');
-    context.fillText(`goroutine ${lane.id}`, 0, y + LANE / 2, this.left - 6);
+    context.fillText(`${lane.id === this.handler ? 'handler' : 'goroutine'} ${lane.id}`, 0, y + LANE / 2, this.left - 6);
     context.fillStyle = colour('page');
     context.fillRect(this.left, y + 1, this.width, LANE - 2);
     for (const h of lane.hits) { // a hit stands for the time that leads up to it
@@ -100,12 +103,12 @@ class Timeline {
 
   // drawBars stacks the values in each slice of time by the kind of the leaf frame.
   drawBars(context, colour) {
-    const {hits, leaf, duration} = this.profile;
+    const {hits, stacks, duration} = this.profile;
     const count = Math.max(Math.floor(Math.min(this.width / 6, hits.sample.length / 4)), 1);
     const bars = Array.from({length: count}, () => KINDS.map(() => 0));
     for (const h of this.hits) {
       const bar = bars[Math.min(Math.max(Math.floor(count * hits.offset[h] / duration), 0), count - 1)];
-      bar[this.profile.frameOf(leaf[hits.sample[h]]).kind] += hits.value[h];
+      bar[leafKind(this.profile, stacks, hits.sample[h])] += hits.value[h];
     }
     const scale = BARS_HEIGHT / Math.max(...bars.map((bar) => bar.reduce((a, b) => a + b)), 1);
     bars.forEach((bar, i) => {
@@ -135,32 +138,8 @@ class Timeline {
     Object.assign($('brush').style, {left: `${left}px`, width: `${Math.max(this.x(range.to) - left, 0)}px`});
   }
 
-  dragged(event) {
-    const time = (x) => this.profile.duration * Math.min(Math.max((x - this.left) / this.width, 0), 1);
-    return {from: time(Math.min(this.anchor, event.offsetX)), to: time(Math.max(this.anchor, event.offsetX))};
-  }
-
-  startDrag(event) {
-    if (event.button !== 0) return;
-    this.anchor = event.offsetX;
-    this.canvas.setPointerCapture(event.pointerId);
-  }
-
-  drag(event) {
-    if (this.anchor !== undefined) this.showBrush(this.dragged(event));
-  }
-
-  // endDrag chooses the range, or after a mere click clears it.
-  endDrag(event) {
-    if (this.anchor === undefined) return;
-    const {from, to} = this.dragged(event), click = Math.abs(event.offsetX - this.anchor) < 3;
-    const milliseconds = (time) => click ? '' : Number((time / 1e6).toFixed(1));
-    this.cancelDrag();
-    go({from: milliseconds(from), to: milliseconds(to)});
-  }
-
-  cancelDrag() {
-    this.anchor = undefined;
-    this.showBrush(this.range);
+  between(left, right) {
+    const time = (x) => this.profile.duration * clamp((x - this.left) / this.width, 0, 1);
+    return {from: time(left), to: time(right)};
   }
 }

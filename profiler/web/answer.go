@@ -1,0 +1,90 @@
+package web
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/selfperf/selfperf/exporter"
+	"github.com/selfperf/selfperf/internal/model"
+	"github.com/selfperf/selfperf/profiler"
+)
+
+const htmlType = "text/html; charset=utf-8"
+
+// batchAnswer is a batch, and how it was asked for.
+type batchAnswer struct {
+	batch  *exporter.Batch
+	format string
+	// event is the one that a pprof file holds, and that a page opens on. Empty means the first.
+	event string
+	// request is the slow request that the batch is of, and namesakes are others with its ID.
+	request   *slowRequestView
+	namesakes []slowRequestView
+	incident  *profiler.Incident
+}
+
+// writeBatch answers with a batch. Pprof files and folded stacks hold the named event, or the
+// first, and the other formats hold all.
+func writeBatch(w http.ResponseWriter, batch *exporter.Batch, format, event string) error {
+	return batchAnswer{batch: batch, format: format, event: event}.write(w)
+}
+
+func (a batchAnswer) write(w http.ResponseWriter) error {
+	batch, events := model.Open((*model.Sealed)(a.batch)), a.batch.Events()
+	at := slices.IndexFunc(events, func(name string) bool { return a.event == "" || strings.EqualFold(name, a.event) })
+	if a.format == formatPage {
+		return writeJSON(w, a.view(batch, a.namesakes))
+	}
+	if a.format == formatHTML {
+		saved := savedView{Batches: []batchView{a.view(batch, nil)}}
+		if at >= 0 && a.event != "" {
+			saved.Address = url.Values{"show": {events[at]}}.Encode()
+		}
+		a.nameFile(w, "inline", htmlType, "", ".html")
+		return writePage(w, &saved)
+	}
+	if at < 0 {
+		return refuse(http.StatusNotFound, "there is no profile of event %q (recorded: %s)", a.event, cmp.Or(strings.Join(events, ", "), "none"))
+	}
+	if a.format == formatFolded {
+		a.nameFile(w, "inline", "text/plain; charset=utf-8", events[at], ".folded")
+		return writeFolded(w, batch.Profiles[at])
+	}
+	a.nameFile(w, "attachment", "application/octet-stream", events[at], ".pb.gz")
+	return a.batch.WritePprof(w, events[at])
+}
+
+func (a batchAnswer) view(batch *model.Batch, namesakes []slowRequestView) batchView {
+	view := newBatchView(batch)
+	view.Request, view.Namesakes, view.Incident = a.request, namesakes, a.incident
+	return view
+}
+
+var notInFileName = regexp.MustCompile(`[^A-Za-z0-9_.]+`)
+
+// nameFile sets the headers of a file such as shop-GET-cart-wall-20260102T030405Z.pb.gz.
+func (a batchAnswer) nameFile(w http.ResponseWriter, disposition, contentType, event, extension string) {
+	const maxPart = 40
+	start, _ := a.batch.Window()
+	parts := []string{serviceName(model.Open((*model.Sealed)(a.batch))), "", event, start.UTC().Format("20060102T150405Z")}
+	if a.request != nil {
+		parts[1] = a.request.Name
+	}
+	for i, part := range parts {
+		parts[i] = part[:min(len(part), maxPart)]
+	}
+	name := strings.Trim(notInFileName.ReplaceAllString(strings.Join(parts, "-"), "-"), "-.")
+	w.Header().Set("Content-Type", contentType)
+	w.Header().Set("Content-Disposition", fmt.Sprintf("%s; filename=%q", disposition, name+extension))
+}
+
+func writeJSON(w http.ResponseWriter, value any) error {
+	w.Header().Set("Content-Type", "application/json")
+	return json.NewEncoder(w).Encode(value)
+}

@@ -1,0 +1,36 @@
+// Numbers and times as people read them.
+
+const PLAIN = new Intl.NumberFormat('en'), SMALL = new Intl.NumberFormat('en', {maximumSignificantDigits: 3});
+const COMPACT = new Intl.NumberFormat('en', {notation: 'compact', maximumSignificantDigits: 3});
+const SCALES = new Map([
+  ['nanoseconds', [[3600e9, 'h'], [60e9, 'min', 600e9], [1e9, 's'], [1e6, 'ms'], [1e3, 'µs'], [1, 'ns']]],
+  ['bytes', [[2 ** 40, 'TiB'], [2 ** 30, 'GiB'], [2 ** 20, 'MiB'], [2 ** 10, 'KiB'], [1, 'B']]],
+]);
+
+// quantity formats a value in its unit, such as "12.3 ms".
+function quantity(value, unit) {
+  const scale = SCALES.get(unit)?.find(([size, , least = size]) => value >= least * 0.9995);
+  if (!scale) return value >= 1e7 ? COMPACT.format(value) : value >= 100 ? PLAIN.format(Math.round(value)) : SMALL.format(value);
+  const scaled = value / scale[0];
+  return `${scaled >= 100 ? Math.round(scaled) : Number(scaled.toPrecision(3))} ${scale[1]}`;
+}
+
+const duration = (nanoseconds) => quantity(nanoseconds, 'nanoseconds');
+const percent = (part, whole) => `${(whole ? 100 * part / whole : 0).toFixed(1)}%`;
+const plural = (n, noun) => `${PLAIN.format(n)} ${noun}${n === 1 ? '' : 's'}`;
+const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1).replace(/[^.!?]$/, '$&.');
+
+// localTime has the form of a datetime-local field, in the browser's time zone.
+function localTime(time) {
+  const date = new Date(time);
+  if (Number.isNaN(date.getTime())) return '';
+  return new Date(date - date.getTimezoneOffset() * 60e3).toISOString().slice(0, 19);
+}
+
+const dateTime = (time) => localTime(time).replace('T', ' ');
+
+// clock gives the time of day, with the date if that is not today's.
+const clock = (time) => dateTime(time).replace(dateTime(Date.now()).slice(0, 11), '');
+
+const clamp = (value, least, most) => Math.min(Math.max(value, least), most);
+const sum = (values) => values.reduce((a, b) => a + b, 0);
