@@ -182,7 +182,7 @@ type keeper struct {
 // historyConfig makes the folder's name absolute, since the program may change its directory.
 // Under WithStrict, a folder that cannot be used is a fault before anything runs.
 func (c *config) historyConfig() history.Config {
-	h := history.Config{MaxBytes: c.historyMax, Logger: c.Logger, HasRecorder: c.Recorder != nil}
+	h := history.Config{MaxBytes: c.historyMax, Logger: c.Logger, HasRecorder: c.Recorder != nil, RuntimeTags: c.RuntimeTags}
 	if c.history == "" {
 		return h
 	}

@@ -19,6 +19,7 @@ import (
 	"github.com/selfperf/selfperf/internal/history/series"
 	"github.com/selfperf/selfperf/internal/history/store"
 	"github.com/selfperf/selfperf/internal/model"
+	"github.com/selfperf/selfperf/internal/request/tagframes"
 	"github.com/selfperf/selfperf/internal/session"
 )
 
@@ -27,6 +28,8 @@ type Config struct {
 	Dir      string // absolute, or empty to keep an hour in memory
 	MaxBytes int64
 	Logger   *slog.Logger
+	// RuntimeTags are the keys that heap profiles carry.
+	RuntimeTags []string
 	// HasRecorder says that the session has a flight recorder.
 	HasRecorder bool
 	// Export takes the profiles of incidents, and must not block.
@@ -88,6 +91,9 @@ func (r *Recorder) run(opened chan struct{}) {
 	defer close(r.done)
 	defer r.probe.Close()
 	pprof.SetGoroutineLabels(context.Background()) // not those of whoever called Start
+	if r.Dir != "" {                               // so that the heap which a crash leaves behind has tags
+		defer tagframes.Enable(r.RuntimeTags)()
+	}
 	work := func(f func()) bool { return r.session.Work("history", f) }
 	work(r.writer.Open)
 	close(opened)

@@ -60,8 +60,13 @@ func (d *Detector) slowSurged(series.Reading) (float64, func() Finding) {
 	if is < factor*was+least/now.Duration.Seconds() {
 		return 0, nil
 	}
-	return is, func() Finding {
-		return Finding{Change: fmt.Sprintf("slow requests rose from %.1f to %.1f a second", was, is), Since: now.Start, Before: usual}
+	// The mean climbs as a surge fills the window, which would look like one surge after another.
+	peak := 0.0
+	for _, p := range d.recent[n-jumpPoints:] {
+		peak = max(peak, p.PerSecond(p.SlowRequests))
+	}
+	return peak, func() Finding {
+		return Finding{Change: fmt.Sprintf("slow requests rose from %.1f to %.1f a second", was, peak), Since: now.Start, Before: usual}
 	}
 }
 
