@@ -29,6 +29,7 @@
 #define SI_FD    24
 #define SI_TIMER 0xfffffffe
 
+#define UC_LINK        8
 #define UC_STACK_SP    16
 #define UC_STACK_FLAGS 24
 #define UC_STACK_SIZE  32
@@ -170,7 +171,14 @@ check_pending:
 	LOAD32(A1, 0, A1)
 	IFZ(A1, swallow)
 
+	// The handler before ours may take ours for the one before it, as the runtime's does
+	// after signal.Ignore and signal.Notify. So a signal is passed on only once. The mark
+	// is in uc_link, which the kernel clears for each signal and never reads.
 pass_on:
+	GET(V_CONTEXT, A2)
+	LOAD(A2, UC_LINK, A0)
+	IFEQ(A0, A2, swallow)
+	STORE(A2, A2, UC_LINK)
 	LOAD(A3, handlerState_previous, A3)
 	JMP leave
 

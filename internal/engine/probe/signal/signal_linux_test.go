@@ -5,8 +5,10 @@ package signal
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	ossignal "os/signal"
 	"runtime"
 	"runtime/pprof"
@@ -256,4 +258,32 @@ func TestAnAbsorbedPreemptionIsPassedOn(t *testing.T) {
 		return drain(b, nil) == 1
 	})
 	await(t, "the runtime to get its signal", func() bool { return !requested() })
+}
+
+// After Ignore and Notify, the runtime takes our handler for the one before its own. While the
+// program then ignores the signal again, each would pass it to the other until the stack ran out.
+func TestASignalThatComesBackIsNotPassedOnAgain(t *testing.T) {
+	const inChild = "SELFPERF_TEST_SIGNAL_LOOP" // the runtime's part of this cannot be undone
+	if os.Getenv(inChild) == "" {
+		cmd := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$", "-test.timeout=1m")
+		cmd.Env = append(os.Environ(), inChild+"=1")
+		if out, err := cmd.CombinedOutput(); errors.Is(err, unix.ENOEXEC) {
+			t.Skip("the test binary runs in an emulator")
+		} else if err != nil {
+			t.Fatalf("%v\n%s", err, out)
+		}
+		return
+	}
+	open(t, usual(t))
+	ossignal.Ignore(Number)
+	must(t, Reinstall())
+	ossignal.Notify(make(chan os.Signal, 1), Number)
+	must(t, Reinstall())
+
+	// Ignore stops the runtime's handling a moment before it tells the kernel.
+	var ours sigaction
+	must(t, setAction(nil, &ours))
+	ossignal.Ignore(Number)
+	must(t, setAction(&ours, nil))
+	must(t, unix.Tgkill(os.Getpid(), unix.Gettid(), Number))
 }
