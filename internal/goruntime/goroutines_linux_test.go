@@ -20,9 +20,10 @@ func goroutinesOrFail(t *testing.T) *Goroutines {
 	return gs
 }
 
-// A crash reporter or a debugger may get a fault before the runtime does, so
-// starting must cause none. Here one would end the test binary.
-func TestLoadingNeverFaults(t *testing.T) {
+// A crash reporter or a debugger may get a fault before the runtime does. Until the end of the
+// test, one ends the test binary.
+func forbidFaults(t *testing.T) {
+	t.Helper()
 	var byDefault, before [4]uint64 // struct sigaction
 	swap := func(action, old *[4]uint64) {
 		_, _, errno := syscall.RawSyscall6(syscall.SYS_RT_SIGACTION, uintptr(syscall.SIGSEGV),
@@ -32,8 +33,38 @@ func TestLoadingNeverFaults(t *testing.T) {
 		}
 	}
 	swap(&byDefault, &before)
-	defer swap(&before, nil)
+	t.Cleanup(func() { swap(&before, nil) })
+}
+
+func TestLoadingNeverFaults(t *testing.T) {
+	forbidFaults(t)
 	goroutinesOrFail(t)
+}
+
+func TestWhatHasBeenUnmappedIsNotTouched(t *testing.T) {
+	size := syscall.Getpagesize()
+	pages, err := syscall.Mmap(-1, 0, 2*size, syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_PRIVATE|syscall.MAP_ANON)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer syscall.Munmap(pages) //nolint:errcheck // it is mapped
+	copy(pages[size-4:], "code")
+	if err := syscall.Mprotect(pages[size:], syscall.PROT_NONE); err != nil {
+		t.Fatal(err)
+	}
+	end := uint64(uintptr(unsafe.Pointer(&pages[size])))
+	if mayRead(end, 4) {
+		t.Skip("an emulator does not tell what is mapped")
+	}
+	forbidFaults(t)
+	if CodeAt(end-4) == 0 || Follow(end-8) == 0 {
+		t.Error("the last bytes of a mapping were not read")
+	}
+	for _, addr := range []uint64{0, end - 2, end, 1 << 63} {
+		if code, word := CodeAt(addr), Follow(addr); code != 0 || word != 0 {
+			t.Errorf("read %#x and %#x at %#x", code, word, addr)
+		}
+	}
 }
 
 func awaitGlance(t *testing.T, gs *Goroutines, g uint64, ok func(Glance) bool) Glance {

@@ -152,7 +152,9 @@ func Refers(pc, lo, hi uint64) bool {
 
 // Follow returns the first word of an object of Go's, or 0 if there is none.
 func Follow(pointer uint64) (word uint64) {
-	guard(func() { word = Word(pointer) })
+	if mayRead(pointer, 8) {
+		guard(func() { word = Word(pointer) })
+	}
 	return word
 }
 
