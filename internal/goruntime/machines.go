@@ -122,7 +122,10 @@ func (ms *Machines) Thread(m Machine) int32 {
 //go:norace
 //go:nocheckptr
 func (ms *Machines) RunsGo(m Machine) (runs bool, cgoCalls uint64) {
-	g := *(*unsafe.Pointer)(unsafe.Add(m.m, ms.layout.MCurG)) // the runtime frees no g
-	runs = g != nil && *(*uint32)(unsafe.Add(g, ms.layout.GStatus))&^statusScan != statusSyscall
+	if g := *(*unsafe.Pointer)(unsafe.Add(m.m, ms.layout.MCurG)); g != nil { // the runtime frees no g
+		// It waits while its thread helps the collector. That of a spare m, for threads of C, is dead.
+		status := *(*uint32)(unsafe.Add(g, ms.layout.GStatus)) &^ statusScan
+		runs = status == statusRunning || status == statusWaiting || status == StatusCopyStack
+	}
 	return runs, *(*uint64)(unsafe.Add(m.m, ms.mCgoCalls))
 }

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/selfperf/selfperf/internal/engine/probe/signal/testdata/native"
+	"github.com/selfperf/selfperf/internal/goruntime"
 	"github.com/selfperf/selfperf/internal/sample"
 )
 
@@ -101,4 +102,16 @@ func TestExtremeSizesOnAThreadOfC(t *testing.T) {
 			}
 		})
 	})
+}
+
+// The runtime keeps an m with a dead goroutine ready for threads of C. One that takes it for a
+// moment, as for a signal, is not running Go.
+func TestASpareMachineDoesNotRunGo(t *testing.T) {
+	machines, err := goruntime.LoadMachines(usual(t).Layout)
+	must(t, err)
+	for _, m := range machines.Append(nil) {
+		if runs, _ := machines.RunsGo(m); runs && machines.Thread(m) == 0 {
+			t.Error("an m without a thread would be signalled")
+		}
+	}
 }
