@@ -346,8 +346,9 @@ func (f *follower) Info() engine.Info {
 
 // Close implements [engine.Stream].
 func (f *follower) Close() {
+	// A stream is also closed after a panic, which the last poll may repeat.
+	defer f.reader.threads.symbols.close()
+	defer f.sleep()
 	f.pace.next = 0
 	f.Poll()
-	f.sleep()
-	f.reader.threads.symbols.close()
 }

@@ -151,7 +151,11 @@ func (s *scanner) Info() engine.Info {
 
 // Close implements [engine.Stream].
 func (s *scanner) Close() {
+	defer s.free() // a stream is also closed after a panic, which Flush may repeat
 	s.Flush()
+}
+
+func (s *scanner) free() {
 	if s.rest.sentry != nil {
 		s.rest.sentry.Close()
 	}
