@@ -10,9 +10,9 @@ import (
 
 // Machines reads the runtime's list of m, its records of threads, without a lock.
 type Machines struct {
-	layout           *Layout
-	head             uint64 // the address of allm
-	mNext, mCgoCalls uint64
+	layout                   *Layout
+	head                     uint64 // the address of allm
+	mNext, mCgoCalls, mInCgo uint64
 }
 
 // Machine is one m. Holding it keeps the record from being freed.
@@ -22,7 +22,7 @@ type Machine struct{ m unsafe.Pointer }
 // runtime.NumCgoCall refers to.
 func LoadMachines(l *Layout) (*Machines, error) {
 	ms := &Machines{layout: l}
-	err := findOffsets(nil, []field{{&ms.mNext, "alllink", 8}, {&ms.mCgoCalls, "ncgocall", 8}})
+	err := findOffsets(nil, []field{{&ms.mNext, "alllink", 8}, {&ms.mCgoCalls, "ncgocall", 8}, {&ms.mInCgo, "incgo", 1}})
 	if err == nil && !guard(func() { err = ms.find() }) {
 		err = errors.New("reading it faulted")
 	}
@@ -115,17 +115,17 @@ func (ms *Machines) Thread(m Machine) int32 {
 	return int32(*(*uint64)(unsafe.Add(m.m, ms.layout.MProcID)))
 }
 
-// RunsGo reports whether m works for a goroutine that is neither in a system call nor in C, and
-// returns how many calls to C it has made.
+// RunsGo reports whether m works for a goroutine that is neither in a system call nor in C.
+// Crossings changes with each call to C, and differs between C and a call from there to Go.
 //
 //go:nosplit
 //go:norace
 //go:nocheckptr
-func (ms *Machines) RunsGo(m Machine) (runs bool, cgoCalls uint64) {
+func (ms *Machines) RunsGo(m Machine) (runs bool, crossings uint64) {
 	if g := *(*unsafe.Pointer)(unsafe.Add(m.m, ms.layout.MCurG)); g != nil { // the runtime frees no g
 		// It waits while its thread helps the collector. That of a spare m, for threads of C, is dead.
 		status := *(*uint32)(unsafe.Add(g, ms.layout.GStatus)) &^ statusScan
 		runs = status == statusRunning || status == statusWaiting || status == StatusCopyStack
 	}
-	return runs, *(*uint64)(unsafe.Add(m.m, ms.mCgoCalls))
+	return runs, *(*uint64)(unsafe.Add(m.m, ms.mCgoCalls))<<1 | uint64(*(*uint8)(unsafe.Add(m.m, ms.mInCgo)))
 }

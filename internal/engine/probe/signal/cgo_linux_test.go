@@ -5,6 +5,7 @@ package signal
 import (
 	"errors"
 	"os"
+	"slices"
 	"testing"
 	"time"
 
@@ -114,4 +115,33 @@ func TestASpareMachineDoesNotRunGo(t *testing.T) {
 			t.Error("an m without a thread would be signalled")
 		}
 	}
+}
+
+// It may be back in C, and asleep, by the time that a signal arrives.
+func TestAThreadThatComesFromCIsSpared(t *testing.T) {
+	machines, err := goruntime.LoadMachines(usual(t).Layout)
+	must(t, err)
+	all, tid := machines.Append(nil), int32(unix.Gettid())
+	own := all[slices.IndexFunc(all, func(m goruntime.Machine) bool { return machines.Thread(m) == tid })]
+	var pipe [2]int
+	must(t, unix.Pipe2(pipe[:], unix.O_CLOEXEC))
+	defer unix.Close(pipe[0])
+
+	_, before := machines.RunsGo(own)
+	inC := make(chan uint64, 1)
+	go func() {
+		defer unix.Close(pipe[1])
+		for { // the test's time limit ends this if the call never shows
+			time.Sleep(time.Millisecond)
+			if runs, crossings := machines.RunsGo(own); !runs && crossings == before+3 {
+				inC <- crossings
+				return
+			}
+		}
+	}()
+	native.ReadThenCall(pipe[0], func() {
+		if runs, crossings := machines.RunsGo(own); !runs || crossings == <-inC {
+			t.Errorf("in a call from C, runs is %v and crossings %d, as in C", runs, crossings)
+		}
+	})
 }

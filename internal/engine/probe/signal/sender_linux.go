@@ -42,7 +42,7 @@ type Sender struct {
 
 type target struct {
 	goruntime.Machine
-	cgoCalls uint64
+	crossings uint64
 }
 
 // siginfo is siginfo_t as a timer fills it.
@@ -89,8 +89,8 @@ func (s *Sender) run(shortSlice bool) {
 	for s.stopped.Load() == 0 {
 		s.targets = s.targets[:0]
 		for _, m := range s.machines.Append(nil) {
-			_, calls := s.machines.RunsGo(m)
-			s.targets = append(s.targets, target{m, calls})
+			_, crossings := s.machines.RunsGo(m)
+			s.targets = append(s.targets, target{m, crossings})
 		}
 		s.sendUntilNewThread()
 	}
@@ -129,13 +129,13 @@ func (s *Sender) sendUntilNewThread() {
 	for s.sleep() {
 		for i := range s.targets {
 			t := &s.targets[i]
-			// A thread that calls C could be asleep there before the signal arrives.
-			if runs, calls := s.machines.RunsGo(t.Machine); runs && calls == t.cgoCalls {
+			// A thread that calls C, or is called from it, could be asleep there before the signal arrives.
+			if runs, crossings := s.machines.RunsGo(t.Machine); runs && crossings == t.crossings {
 				s.info.overrun = sentBit | uint32(clock.Monotonic()>>10)
 				_, _, _ = syscall.RawSyscall6(unix.SYS_RT_TGSIGQUEUEINFO, s.pid, uintptr(s.machines.Thread(t.Machine)),
 					uintptr(Number), uintptr(unsafe.Pointer(&s.info)), 0, 0)
 			} else {
-				t.cgoCalls = calls
+				t.crossings = crossings
 			}
 		}
 		if !s.machines.IsNewest(s.targets[0].Machine) {

@@ -50,3 +50,12 @@ void stop_thread(void) {
 	thread_id = 0;
 	pthread_join(thread, NULL);
 }
+
+void callBack(void);
+
+void read_then_call(int fd) {
+	char byte;
+	while (read(fd, &byte, 1) < 0)
+		continue;
+	callBack();
+}

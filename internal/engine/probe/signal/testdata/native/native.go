@@ -6,6 +6,7 @@ package native
 // int caught(int on_thread);
 // int start_thread(void);
 // void stop_thread(void);
+// void read_then_call(int fd);
 import "C"
 
 // Handle installs a SIGURG handler without SA_RESTART, which counts and then calls
@@ -26,3 +27,14 @@ func StartThread() int { return int(C.start_thread()) }
 
 // StopThread ends that thread.
 func StopThread() { C.stop_thread() }
+
+var callback func()
+
+//export callBack
+func callBack() { callback() }
+
+// ReadThenCall waits in C for a byte, and calls f from there.
+func ReadThenCall(fd int, f func()) {
+	callback = f
+	C.read_then_call(C.int(fd))
+}
