@@ -4,6 +4,7 @@ package bpf
 
 import (
 	"fmt"
+	"os"
 	"slices"
 	"unsafe"
 
@@ -49,6 +50,9 @@ func (p *Probe) AddTick() error {
 func (p *Probe) StartTick(interval int64) error {
 	p.life.Lock()
 	defer p.life.Unlock()
+	if p.closed {
+		return os.ErrClosed
+	}
 	p.control.tickInterval.Store(max(interval, int64(clock.Tick())))
 	link := &p.tick.link
 	if len(link.fds) == 0 {
@@ -58,11 +62,13 @@ func (p *Probe) StartTick(interval int64) error {
 	return link.err
 }
 
-// StopTick detaches the program from the tick, if it is attached.
+// StopTick detaches the program from the tick, if it is attached. A child that C has forked keeps
+// it attached, so it is also told to leave.
 func (p *Probe) StopTick() {
 	p.life.Lock()
 	defer p.life.Unlock()
-	if p.tick != nil {
+	if p.tick != nil && !p.closed {
+		p.control.tickInterval.Store(0)
 		p.tick.link.close()
 	}
 }
@@ -108,6 +114,7 @@ func (g *generator) thinTicks(leave label) {
 	}
 	g.controlField(r1, unsafe.Offsetof(control{}.tickInterval))
 	g.load(r8, r1, 0)
+	g.jumpIf(r8, asm.JEq, 0, leave)
 	g.constant(r1, 0)
 	g.lookup(g.countdownMap, leave)
 	g.move(r9, r0)

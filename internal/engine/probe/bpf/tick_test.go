@@ -117,6 +117,34 @@ func TestTicksAreThinnedAtRandom(t *testing.T) {
 	}
 }
 
+// A forked child has a copy of each descriptor, as here.
+func TestStopTickHoldsWhileTheLinkLivesOn(t *testing.T) {
+	p := loadTick(t)
+	if err := p.StartTick(0); err != nil {
+		t.Fatal(err)
+	}
+	held, err := unix.FcntlInt(uintptr(p.tick.link.fds[0]), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer unix.Close(held)
+	spin := func() int {
+		began, _ := clock.ThreadTicks(0)
+		for now := began; now-began < 10*clock.Tick(); now, _ = clock.ThreadTicks(0) {
+			work.Compute()
+		}
+		return len(collect(p.Drain))
+	}
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	before := spin()
+	p.StopTick()
+	spin() // takes what was under way
+	if after := spin(); before == 0 || after != 0 {
+		t.Errorf("got %d samples before StopTick, and %d after it", before, after)
+	}
+}
+
 func BenchmarkLoadTick(b *testing.B) {
 	for b.Loop() {
 		learned.layout = tickLayout{}
