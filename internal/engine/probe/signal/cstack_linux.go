@@ -154,7 +154,7 @@ func (f *stackFinder) digest(stack span, seed maphash.Seed) uint64 {
 	return hash.Sum64()
 }
 
-// hasCoroutines reports whether any loaded file uses the C library's, Boost's or libco's. OpenSSL
+// hasCoroutines reports whether any loaded file may use the C library's, Boost's or libco's. OpenSSL
 // does not count: its stacks are large.
 func (f *stackFinder) hasCoroutines() bool {
 	if f.searched == nil {
@@ -167,23 +167,23 @@ func (f *stackFinder) hasCoroutines() bool {
 		f.searched[r.name] = true
 		name, _, _ := strings.Cut(path.Base(r.name), ".")
 		if name != "libc" && name != "libcrypto" && !strings.HasPrefix(name, "libc-") {
-			f.coroutines = namesAny(r.name, "makecontext", "make_fcontext", "coctx_make", "co_create")
+			f.coroutines = mayName(r.name, "makecontext", "make_fcontext", "coctx_make", "co_create")
 		}
 	}
 	return f.coroutines
 }
 
-// namesAny reports whether a file imports or exports one of the functions.
-func namesAny(file string, functions ...string) bool {
+// mayName reports whether a file imports or exports one of the functions, or does not tell.
+func mayName(file string, functions ...string) bool {
 	f, err := elf.Open(file)
 	if err != nil {
-		return false
+		return true
 	}
 	defer f.Close()
 	section := f.Section(".dynstr")
 	if section == nil || section.Size > 32<<20 {
-		return false
+		return true
 	}
-	names, _ := section.Data()
-	return slices.ContainsFunc(functions, func(name string) bool { return bytes.Contains(names, []byte(name+"\x00")) })
+	names, err := section.Data()
+	return err != nil || slices.ContainsFunc(functions, func(name string) bool { return bytes.Contains(names, []byte(name+"\x00")) })
 }

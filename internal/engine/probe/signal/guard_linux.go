@@ -27,7 +27,7 @@ type Guard struct {
 	stacks   stackFinder
 	threads  map[int32]*evidence
 	list     []goruntime.Machine
-	listed   map[int32]bool // the threads that have an m
+	listed   map[int32]bool // the threads that have an m, and whether the runtime has made them
 	listedAt int64
 	seed     maphash.Seed
 	offers   int // since stacks were last freed
@@ -36,6 +36,7 @@ type Guard struct {
 // evidence is what is known of one thread without an m.
 type evidence struct {
 	safe   bool
+	hadM   bool // at the last look
 	reason error
 	stack  span
 
@@ -74,7 +75,9 @@ func (g *Guard) Check(tid int32) (wait time.Duration, err error) {
 		g.threads[tid] = e
 	}
 	if !e.safe && now >= e.nextLook {
-		if e.safe = g.hasM(tid, now); !e.safe {
+		// A thread of C keeps its m once it has called Go. But it also borrows one for a signal.
+		hasM, ofRuntime := g.hasM(tid, now)
+		if e.safe, e.hadM = ofRuntime || hasM && e.hadM, hasM; !e.safe {
 			g.look(tid, e)
 		}
 		longest := time.Second
@@ -95,19 +98,20 @@ func (g *Guard) Forget(tid int32) { delete(g.threads, tid) }
 // Close frees what the threads that have ended no longer need.
 func (*Guard) Close() { freeStacks() }
 
-func (g *Guard) hasM(tid int32, now int64) bool {
+func (g *Guard) hasM(tid int32, now int64) (has, ofRuntime bool) {
 	if g.machines == nil {
-		return false
+		return false, false
 	}
 	// The list is long when threads are many, so one reading serves for a while.
 	if now-g.listedAt > int64(len(g.listed))*int64(2*time.Microsecond) {
 		clear(g.listed)
 		g.list, g.listedAt = g.machines.Append(g.list[:0]), now
 		for _, m := range g.list {
-			g.listed[g.machines.Thread(m)] = true
+			g.listed[g.machines.Thread(m)] = g.machines.StackTop(m) != 0
 		}
 	}
-	return g.listed[tid]
+	ofRuntime, has = g.listed[tid]
+	return has, ofRuntime
 }
 
 // settled is the CPU time after which a thread has left its start behind, which says nothing of
