@@ -251,12 +251,12 @@ func TestGoroutineLeaks(t *testing.T) {
 	}
 	reachable := make(chan struct{})
 	defer close(reachable)
-	pprof.Do(t.Context(), pprof.Labels("tenant", "a"), func(context.Context) {
+	pprof.Do(t.Context(), pprof.Labels("job", "a"), func(context.Context) {
 		go leak(make(chan struct{}))
 		go leak(reachable)
 	})
 	waitFor(2, "chan receive", "goprof.leak(")
-	if r := sink.cut(leaks.Close); r.under("leak") != (totals{1, 1}) || r.under("leak", model.Tag{Key: "tenant", Value: "a"}).count != 1 {
+	if r := sink.cut(leaks.Close); r.under("leak") != (totals{1, 1}) || r.under("leak", model.Tag{Key: "job", Value: "a"}).count != 1 {
 		t.Errorf("leaked: %+v", r.under("leak"))
 	}
 }

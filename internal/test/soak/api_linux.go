@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"strconv"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -59,16 +58,36 @@ func callAllMethods(c *child) ([]step, error) {
 		}
 		return errors.Join(onDemand(p.Snapshot(ctx)), want("Status is empty", p.Status().String() == "", false), want("too many captures", len(p.SlowRequests()) > 1000, false))
 	}
-	return []step{cycle, window, window, ask, ask, serveRequests()}, nil
+	control := func(seed uint64) error {
+		p := latest.Load()
+		// Each of these may find the profiler stopped, or history empty.
+		switch seed % 6 {
+		case 0:
+			_ = p.Pause()
+		case 1:
+			_ = p.SetEvents(c.events())
+		case 2:
+			_ = p.Flush(ctx)
+		case 3:
+			_, _ = p.DeclareIncident(ctx, "soak")
+		case 4:
+			if batch, err := p.History().Window(ctx, time.Now().Add(-time.Second), time.Time{}); err == nil {
+				return onDemand(batch, nil)
+			}
+		}
+		_ = p.Resume()
+		time.Sleep(time.Duration(seed%20) * time.Millisecond)
+		return nil
+	}
+	return []step{cycle, window, window, ask, ask, control, serveRequests()}, nil
 }
 
-// onDemand accepts a batch that can be encoded, or a refusal for one of the two reasons
-// that hold here.
+// onDemand accepts a batch that can be encoded, or a refusal for a reason that holds here.
 func onDemand(batch *exporter.Batch, err error) error {
 	if err == nil {
 		return encoder{}.Export(context.Background(), batch)
 	}
-	if text := err.Error(); strings.Contains(text, "not running") || strings.Contains(text, "there is no flight recorder") {
+	if errors.Is(err, profiler.ErrNotRunning) || errors.Is(err, profiler.ErrNoRecorder) || errors.Is(err, profiler.ErrPaused) {
 		time.Sleep(time.Millisecond)
 		return nil
 	}

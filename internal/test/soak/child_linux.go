@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -50,6 +51,7 @@ func always(steps ...step) func(*child) ([]step, error) {
 // child runs one job.
 type child struct {
 	job
+	history                string // a folder, if the job keeps one
 	steps, samples, starts atomic.Int64
 }
 
@@ -82,6 +84,9 @@ func (c *child) run() error {
 			return err
 		}
 	}
+	if c.keepsHistory() {
+		c.history = filepath.Join(c.Dir, "history", strconv.Itoa(os.Geteuid()))
+	}
 	all := scenarios()
 	sc := all[slices.IndexFunc(all, func(sc scenario) bool { return sc.name == c.Scenario })]
 	steps, err := sc.prepare(c)
@@ -108,13 +113,14 @@ func becomeNobody() error {
 	return errors.Join(syscall.Setgid(nobody), syscall.Setuid(nobody))
 }
 
-// repeat runs each step at least once, and under a tag.
+// repeat runs each step at least once, as a request with a tag.
 func (c *child) repeat(steps []step) error {
 	end := time.Now().Add(c.Slice)
 	return together(len(steps), func(i int) (err error) {
 		for again := true; again; again = err == nil && time.Now().Before(end) {
 			seed := rand.Uint64()
-			profiler.Do(context.Background(), func(context.Context) { err = steps[i](seed) }, attribute.String("step", strconv.FormatUint(seed%64, 10)))
+			request := profiler.Request{Name: c.Scenario, Tags: []attribute.KeyValue{attribute.String("step", strconv.FormatUint(seed%64, 10))}}
+			profiler.DoRequest(context.Background(), request, func(context.Context) { err = steps[i](seed) })
 			c.steps.Add(1)
 		}
 		return err
@@ -131,6 +137,8 @@ func together(n int, f func(i int) error) error {
 	group.Wait()
 	return errors.Join(errs...)
 }
+
+func (c *child) options() []profiler.Option { return c.job.options(c.history) }
 
 func (c *child) profile(work func() error) error {
 	p, err := profiler.Start(c.options()...)

@@ -30,7 +30,10 @@ type job struct {
 // result is what a child prints.
 type result struct{ Steps, Samples, Starts int64 }
 
-const jobVariable = "SOAK_JOB"
+const (
+	jobVariable = "SOAK_JOB"
+	slowStep    = 5 * time.Millisecond
+)
 
 func (j job) name() string { return j.Scenario + "/" + string(j.Engine) }
 
@@ -38,6 +41,9 @@ func (j job) String() string {
 	text := fmt.Sprintf("%s, round %d (%s", j.name(), j.Round, j.events())
 	if j.records() {
 		text += ", recorder"
+	}
+	if j.keepsHistory() {
+		text += ", history"
 	}
 	if j.asNobody() {
 		text += ", nobody"
@@ -65,10 +71,18 @@ func (j job) records() bool {
 	return (j.Engine == profiler.EngineBPF || j.Engine == profiler.EngineTimer) && j.every(4)
 }
 
+func (j job) keepsHistory() bool { return j.every(3) != j.every(2) }
+
+// onTicks gives a budget that perf events exceed at once, so that the tick or timers take over.
+func (j job) onTicks() bool { return (j.Index+j.Round)%7%3 == 1 }
+
 func (j job) events() string {
 	// Prime rates, so that no loop keeps step with one.
 	rates := []int{9973, 5003, 8999, 6007, 7993, 7001, 9973}
 	cpu := profiler.Event{Name: "cpu", Frequency: rates[(j.Index+j.Round)%len(rates)]}
+	if j.onTicks() {
+		cpu.Frequency = 241
+	}
 	if j.every(5) {
 		cpu.CallGraph = profiler.CallGraphFP
 	}
@@ -76,16 +90,25 @@ func (j job) events() string {
 	if j.every(2) {
 		events += ",wall"
 	}
+	if !j.every(3) {
+		events += ",heap,allocs,mutex,block,goroutine"
+	}
 	if j.every(4) && (j.Engine == profiler.EngineBPF || j.Engine == profiler.EnginePerf) {
 		events += ",page-faults/period=10/"
 	}
 	return events
 }
 
-func (j job) options() []profiler.Option {
+// options takes the folder for history, or none.
+func (j job) options(history string) []profiler.Option {
 	opts := []profiler.Option{
 		profiler.WithEngine(j.Engine), profiler.WithEvents(j.events()), profiler.WithInterval(500 * time.Millisecond),
 		profiler.WithExporter(encoder{}), profiler.WithOutput(""), profiler.WithLogger(slog.New(slog.DiscardHandler)),
+		profiler.WithRuntimeTags("step"), profiler.WithSlowThreshold(slowStep), profiler.WithSlowRequestFunc(func(profiler.SlowRequest) {}),
+		profiler.WithHistory(history), profiler.WithHistoryMax(8 << 20),
+	}
+	if j.onTicks() {
+		opts = append(opts, profiler.WithOverheadBudget(0.003))
 	}
 	if j.records() {
 		opts = append(opts, profiler.WithFlightRecorder(profiler.FlightRecorder{MaxBytes: 4 << 20}))

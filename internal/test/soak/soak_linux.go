@@ -10,6 +10,7 @@ import (
 	"maps"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"sync"
@@ -50,7 +51,9 @@ func (s *soak) run(ctx context.Context) error {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	if err := os.Chmod(dir, 0o755); err != nil { // children that are nobody load libraries from it
+	// Children that are nobody load libraries from it. Those of one user share a folder of history.
+	history := filepath.Join(dir, "history")
+	if err := errors.Join(os.Chmod(dir, 0o755), os.Mkdir(history, 0o755), os.Chmod(history, os.ModeSticky|0o777)); err != nil {
 		return err
 	}
 	jobs, err := s.plan(ctx, dir)
@@ -90,7 +93,7 @@ func (s *soak) skip(what string, why error) {
 // engines returns those that can start here.
 func (s *soak) engines() (engines []profiler.Engine) {
 	for _, engine := range []profiler.Engine{profiler.EngineBPF, profiler.EnginePerf, profiler.EngineTimer, profiler.EngineRuntime} {
-		p, err := profiler.Start(job{Engine: engine}.options()...)
+		p, err := profiler.Start(job{Engine: engine}.options("")...)
 		if err = errors.Join(err, p.Stop(context.Background())); err != nil {
 			s.skip(string(engine), err)
 		} else {
