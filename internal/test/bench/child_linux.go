@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"net/http"
 	"os"
 	"runtime"
 	"runtime/metrics"
+	"sync/atomic"
 	"time"
 
 	"github.com/selfperf/selfperf/internal/platform/clock"
@@ -26,6 +28,7 @@ type setup struct {
 	Rate     int // in Hz; 0 for the profiler's default
 	Interval time.Duration
 	Sink     string // URL
+	Poll     bool   // call Status again and again
 }
 
 // The parent writes one of these bytes to a child, which answers with a [reply]. At the
@@ -42,6 +45,10 @@ type reply struct {
 	Start  time.Duration    `json:",omitzero"` // that starting the profiler took
 	Pause  time.Duration    `json:",omitzero"` // see longestPause
 	Status *profiler.Status `json:",omitzero"`
+
+	Timed         []time.Duration `json:",omitzero"`
+	SlowestStatus time.Duration   `json:",omitzero"`
+	Others        time.Duration   `json:",omitzero"` // CPU time of all threads but the caller's
 }
 
 func serveIfChild() bool {
@@ -64,7 +71,11 @@ func serve(s setup) error {
 	if s.Rate != 0 {
 		runtime.LockOSThread() // the bare event samples one thread, so all profilers get one
 	}
-	work, err := load.Open(s.Load)
+	middleware := func(h http.Handler) http.Handler { return h }
+	if s.Profiler == everything {
+		middleware = profiler.Middleware()
+	}
+	work, err := load.Open(s.Load, middleware)
 	if err != nil {
 		return err
 	}
@@ -74,6 +85,16 @@ func serve(s setup) error {
 		return err
 	}
 	answer := reply{PID: os.Getpid(), Addr: work.Addr, Start: time.Since(began)}
+	var slowest atomic.Int64
+	if s.Poll {
+		go func() {
+			for range time.Tick(250 * time.Millisecond) {
+				began := time.Now()
+				p.selfperf.Status()
+				slowest.Store(max(slowest.Load(), int64(time.Since(began))))
+			}
+		}()
+	}
 	err = visitKernel()
 	out, ask := json.NewEncoder(os.Stdout), make([]byte, 1)
 	for err == nil {
@@ -85,9 +106,13 @@ func serve(s setup) error {
 			return p.stop()
 		case err != nil:
 		case ask[0] == askTurn:
-			err = work.Turn()
+			if err = work.Turn(); work.Timed != nil {
+				answer.Timed = work.Timed()
+			}
 		case ask[0] == askStatus:
-			answer = reply{Pause: longestPause(), Status: new(p.selfperf.Status())}
+			own, _ := clock.ThreadCPU(0)
+			answer = reply{Pause: longestPause(), Status: new(p.selfperf.Status()),
+				SlowestStatus: time.Duration(slowest.Load()), Others: clock.ProcessCPU() - own}
 		default:
 			err = fmt.Errorf("unknown request %q", ask)
 		}

@@ -48,6 +48,9 @@ func (p *player) each(of func(block) float64) []float64 {
 	return values
 }
 
+// own returns the CPU time of each block.
+func (p *player) own() []float64 { return p.each(func(b block) float64 { return float64(b.cpu) }) }
+
 // costs returns the CPU time of each block, with its share of perf script's.
 func (p *player) costs() []float64 {
 	return p.each(func(b block) float64 {

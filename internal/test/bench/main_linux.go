@@ -36,12 +36,16 @@ type row struct {
 
 func rows() []row {
 	return []row{
-		{"service", "HTTP service at the defaults, export included", (*bench).service},
+		{"service", "HTTP service with export included", (*bench).service},
+		{"nats", "nats-server", (*bench).nats},
 		{"compute", "Compute at 99 Hz", (*bench).compute},
 		{"matrix", "CPU time of each load, as a ratio to no profiler", (*bench).matrix},
 		{"go-sample", "One sample in Go, at 10 kHz", (*bench).goSample},
 		{"c-sample", "One sample in C, named and exported", (*bench).cSample},
-		{"idle", "An idle process", (*bench).idle},
+		{"tick", "One sample on the tick", (*bench).tick},
+		{"idle", "An idle process with 100 goroutines", (*bench).idle},
+		{"slow", "20,000 requests a second, all slow", (*bench).slow},
+		{"large", "Large runtime profiles", (*bench).large},
 		{"wall", "Wall time of 10,000 idle goroutines", (*bench).wall},
 		{"start", "Start", (*bench).start},
 		{"tags", "Tags", (*bench).tags},

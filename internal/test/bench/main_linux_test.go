@@ -21,9 +21,9 @@ func TestSmoke(t *testing.T) {
 	testenv.Tool(t, "perf")
 	testenv.Tool(t, "gcc")
 	for args, wants := range map[string][]string{
-		"-rows matrix -loads compute":             append(matrixProfilers(), control),
-		"-rows matrix -profilers timer":           {"compute | http | sqlite | syscalls | threads", timerEngine},
-		"-rows service,go-sample,wall,start,tags": {defaults, bareEvent, fgprofWall, "otel-profiling-go"},
+		"-rows matrix -loads compute":                       append(matrixProfilers(), control),
+		"-rows matrix -profilers timer":                     {"compute | http | nats | sqlite | syscalls | threads", timerEngine},
+		"-rows service,go-sample,tick,idle,wall,start,tags": {everything, pyroscopeAll, offCPUEvent, "on a tick", bareEvent, fgprofWall, "otel-profiling-go"},
 	} {
 		t.Run(args, func(t *testing.T) {
 			var out strings.Builder

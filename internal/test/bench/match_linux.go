@@ -15,6 +15,7 @@ type match struct {
 	load      string
 	profilers []string // besides none, which comes first
 	rate      int
+	poll      bool
 	// The length is cut to whole intervals, so that each profiler exports as often.
 	length, interval time.Duration
 }
@@ -31,7 +32,7 @@ func (b *bench) play(m match) (players []*player, err error) {
 		}
 	}()
 	for _, name := range append([]string{none}, m.profilers...) {
-		p, err := b.launch(setup{Profiler: name, Load: m.load, Rate: m.rate, Interval: m.interval})
+		p, err := b.launch(setup{Profiler: name, Load: m.load, Rate: m.rate, Interval: m.interval, Poll: m.poll})
 		if err != nil {
 			return players, err
 		}
@@ -100,7 +101,7 @@ func (m match) block(players []*player, until time.Time) (blocks []block, err er
 }
 
 // round gives each player a turn, in a random order. Two play at a time, unless the
-// load needs a processor for its client.
+// load measures latency.
 func round(players []*player, blocks []block) error {
 	order := make(chan int, len(players))
 	for _, i := range rand.Perm(len(players)) {
@@ -108,7 +109,7 @@ func round(players []*player, blocks []block) error {
 	}
 	close(order)
 	lanes := min(2, runtime.NumCPU())
-	if players[0].client != nil {
+	if players[0].client != nil || players[0].Load == load.Slow {
 		lanes = 1
 	}
 	errs := make([]error, len(players))

@@ -12,6 +12,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -74,7 +76,7 @@ func (b *bench) launch(s setup) (*player, error) {
 	}
 	p.replies = json.NewDecoder(out)
 	if err = p.replies.Decode(&p.hello); err == nil && p.hello.Addr != "" {
-		p.client, err = load.Dial(p.hello.Addr)
+		p.client, err = load.Dial(s.Load, p.hello.Addr)
 	}
 	if err != nil {
 		return nil, cmp.Or(p.end(), err)
@@ -99,7 +101,9 @@ func (p *player) turn(into *block) (err error) {
 	if p.client != nil {
 		into.latencies, err = p.client.Turn(into.latencies)
 	} else {
-		_, err = p.ask(askTurn)
+		var r reply
+		r, err = p.ask(askTurn)
+		into.latencies = append(into.latencies, r.Timed...)
 	}
 	return err
 }
@@ -113,6 +117,13 @@ func (p *player) cpu() (total time.Duration, err error) {
 		total += time.Duration(t.Nano())
 	}
 	return total, err
+}
+
+// character describes the load of a child that has ended, by the kernel's own count.
+func (p *player) character() string {
+	state := p.cmd.ProcessState
+	usage, cpu := state.SysUsage().(*syscall.Rusage), state.UserTime()+state.SystemTime()
+	return fmt.Sprintf("%.0f%%, %.0f", 100*state.SystemTime().Seconds()/cpu.Seconds(), float64(usage.Nvcsw+usage.Nivcsw)/cpu.Seconds())
 }
 
 // memory returns a field of the child's status, in bytes.
@@ -141,7 +152,7 @@ func (b *bench) finish(p *player) error {
 	if p.recording != "" {
 		return b.script(p)
 	}
-	exports := p.Profiler == pyroscopeGo || p.after.Status != nil && p.after.Status.Running
+	exports := strings.HasPrefix(p.Profiler, pyroscopeGo) || p.after.Status != nil && p.after.Status.Running
 	if exports && p.turns > 0 && b.sink.count(p.Sink) == 0 {
 		return fmt.Errorf("%s exported nothing: %s", p.Profiler, p.stderr.Bytes())
 	}

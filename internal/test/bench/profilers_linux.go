@@ -4,14 +4,20 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"os"
+	"path/filepath"
+	"runtime"
 	"runtime/pprof"
+	"slices"
 	"time"
 
 	"github.com/felixge/fgprof"
 	"github.com/grafana/pyroscope-go"
+	"github.com/grafana/pyroscope-go/godeltaprof"
 	"golang.org/x/sys/unix"
 
 	"github.com/selfperf/selfperf/internal/platform/perf"
+	"github.com/selfperf/selfperf/internal/test/testenv"
 	"github.com/selfperf/selfperf/profiler"
 )
 
@@ -25,7 +31,15 @@ const (
 	perfEngine    = string(profiler.EnginePerf)
 	timerEngine   = string(profiler.EngineTimer)
 	runtimeEngine = string(profiler.EngineRuntime)
-	wallEvent     = "wall"
+	tickOnly      = "tick"
+
+	wallEvent      = "wall"
+	offCPUEvent    = "off-cpu"
+	goroutineEvent = "cpu,goroutine"
+	memoryEvents   = "cpu,heap,allocs"
+	slowRequests   = "slow-requests"
+	history        = "history"
+	everything     = "everything"
 
 	runtimePprof = "runtime/pprof"
 	pyroscopeGo  = "pyroscope-go"
@@ -33,6 +47,9 @@ const (
 	perfDWARF    = "perf-record-dwarf"
 	bareEvent    = "bare-event"
 	fgprofWall   = "fgprof"
+
+	pyroscopeAll    = "pyroscope-go-all"
+	godeltaprofHeap = "godeltaprof"
 )
 
 func ownProfilers() []string {
@@ -59,10 +76,17 @@ func startProfiler(s setup) (running, error) {
 		})
 	case fgprofWall: // its pprof format panics if an interval has no sample
 		return restartEach(s.Interval, func() (func() error, error) { return fgprof.Start(io.Discard, fgprof.FormatFolded), nil })
-	case pyroscopeGo:
+	case godeltaprofHeap:
+		heap := godeltaprof.NewHeapProfiler()
+		return restartEach(s.Interval, func() (func() error, error) { return func() error { return nil }, heap.Profile(io.Discard) })
+	case pyroscopeGo, pyroscopeAll:
+		types := []pyroscope.ProfileType{pyroscope.ProfileCPU}
+		if s.Profiler == pyroscopeAll {
+			runtime.SetMutexProfileFraction(5) // as its manual does
+			types = append(slices.Clone(pyroscope.DefaultProfileTypes), pyroscope.ProfileMutexCount, pyroscope.ProfileMutexDuration)
+		}
 		p, err := pyroscope.Start(pyroscope.Config{
-			ApplicationName: "bench", ServerAddress: s.Sink, UploadRate: s.Interval,
-			ProfileTypes: []pyroscope.ProfileType{pyroscope.ProfileCPU},
+			ApplicationName: "bench", ServerAddress: s.Sink, UploadRate: s.Interval, ProfileTypes: types,
 		})
 		return running{stop: func() error { p.Flush(true); return p.Stop() }}, err
 	case bareEvent:
@@ -76,8 +100,19 @@ func startSelfperf(s setup) (running, error) {
 	opts := []profiler.Option{profiler.WithInterval(s.Interval)}
 	switch s.Profiler {
 	case defaults:
-	case wallEvent:
-		opts = append(opts, profiler.WithEvents("wall"))
+	case tickOnly:
+		if err := testenv.Refuse(unix.SYS_PERF_EVENT_OPEN); err != nil {
+			return running{}, err
+		}
+	case wallEvent, offCPUEvent, goroutineEvent, memoryEvents:
+		opts = append(opts, profiler.WithEvents(s.Profiler))
+	case slowRequests:
+		opts = append(opts, profiler.WithSlowThreshold(5*time.Millisecond))
+	case everything:
+		opts = append(opts, profiler.WithEvents(memoryEvents, "mutex"), profiler.WithSlowThreshold(100*time.Millisecond))
+		fallthrough
+	case history:
+		opts = append(opts, profiler.WithHistory(filepath.Join(os.Getenv("HOME"), fmt.Sprint("history", os.Getpid()))))
 	default:
 		opts = append(opts, profiler.WithEngine(profiler.Engine(s.Profiler)))
 	}

@@ -7,16 +7,23 @@ import (
 	"github.com/selfperf/selfperf/internal/test/bench/load"
 )
 
-const mebibyte = 1 << 20
+const (
+	mebibyte  = 1 << 20
+	character = "share in the kernel, and switches in a CPU second"
+)
 
-// service pools several matches, since two processes differ by about as much as the goal.
-func (b *bench) service() (err error) {
+func (b *bench) service() error { return b.server(load.HTTP, defaults, everything, pyroscopeAll) }
+
+func (b *bench) nats() error { return b.server(load.NATS, defaults, perfFP) }
+
+// server pools several matches, since two processes differ by about as much as the goal.
+func (b *bench) server(name string, profilers ...string) (err error) {
 	const matches = 3
 	var players []*player
 	var account string
 	for range matches {
 		earlier := players
-		players, err = b.play(match{load: load.HTTP, profilers: []string{control, defaults}, length: 2 * b.length, interval: b.interval})
+		players, err = b.play(match{load: name, profilers: append([]string{control}, profilers...), length: 2 * b.length, interval: b.interval})
 		if err != nil {
 			return err
 		}
@@ -28,13 +35,14 @@ func (b *bench) service() (err error) {
 	base := players[0]
 	b.head("profiler", "CPU time", "median latency", "p99 latency", "added MiB", "added MiB at the peak", "added ms until the first export")
 	for _, p := range players[1:] {
-		b.line(p.Profiler, ratio(p.costs(), base.costs()).text(4),
+		b.line(p.Profiler, ratio(p.own(), base.costs()).text(4),
 			ratio(p.latencies(0.5), base.latencies(0.5)).text(3), ratio(p.latencies(0.99), base.latencies(0.99)).text(3),
 			mebibytes(p.rss-base.rss), mebibytes(p.peakRSS-base.peakRSS), fmt.Sprint((p.warmUp - base.warmUp).Milliseconds()))
 	}
 	requests := sum(base.each(func(b block) float64 { return float64(len(b.latencies)) }))
 	fmt.Fprintf(b.out, "\nWithout a profiler: %.2f cores, %.0f µs of CPU time a request, p99 %.0f µs, %s MiB.\n",
 		ratio(base.costs(), base.walls()).value, sum(base.costs())/requests/1e3, sum(base.latencies(0.99))/float64(len(base.blocks))/1e3, mebibytes(base.rss))
+	fmt.Fprintf(b.out, "Its %s: %s.\n", character, base.character())
 	fmt.Fprintf(b.out, "By selfperf's own account: %s.\n", account)
 	return nil
 }
@@ -48,13 +56,13 @@ func (p *player) account() string {
 		return ""
 	}
 	e := after.Events[0]
-	return fmt.Sprintf("%.2f%%; %s at %.0f Hz, %d threads on perf events and %d on timers",
-		100*float64(after.Cost-before.Cost)/sum(p.costs()), e.Engine, e.Rate, e.PerfThreads, e.TimerThreads)
+	return fmt.Sprintf("%.2f%%; %s at %.0f Hz, %d threads on perf events, %d on the tick and %d on timers; kernel frames: %v",
+		100*float64(after.Cost-before.Cost)/sum(p.costs()), e.Engine, e.Rate, e.PerfThreads, e.TickThreads, e.TimerThreads, e.KernelFrames)
 }
 
 func (b *bench) compute() error {
 	players, err := b.play(match{
-		load: load.Compute, profilers: []string{runtimePprof, defaults, timerEngine}, length: b.length, interval: b.interval,
+		load: load.Compute, profilers: []string{runtimePprof, defaults, timerEngine, history}, length: b.length, interval: b.interval,
 	})
 	if err != nil {
 		return err
@@ -82,12 +90,13 @@ func (b *bench) matrix() error {
 		}
 		base := players[0]
 		for _, p := range players[1:] {
-			add(p.Profiler, ratio(p.each(func(b block) float64 { return float64(b.cpu) }), base.costs()).text(3))
+			add(p.Profiler, ratio(p.own(), base.costs()).text(3))
 			if p.recording != "" {
 				add(p.Profiler+" and script", ratio(p.costs(), base.costs()).text(3))
 			}
 		}
 		add("cores that each process used", fmt.Sprintf("%.2f", ratio(base.costs(), base.walls()).value))
+		add(character, base.character())
 	}
 	b.head(append([]string{"profiler"}, b.loads...)...)
 	for _, name := range names {
@@ -127,7 +136,7 @@ func (b *bench) sampleCosts(m match) error {
 
 func (b *bench) idle() error {
 	players, err := b.play(match{
-		load: load.Idle, profilers: append(ownProfilers(), runtimePprof, pyroscopeGo), length: b.length * 2 / 3, interval: b.interval,
+		load: load.Hundred, profilers: append(ownProfilers(), history, offCPUEvent, wallEvent, runtimePprof, pyroscopeGo), length: b.length * 2 / 3, interval: b.interval,
 	})
 	if err != nil {
 		return err

@@ -36,6 +36,17 @@ func (b *bench) tags() error {
 	b.compare("the same under two other tags", ours, peer)
 	b.compare("a root span, against otel-profiling-go",
 		span(profiler.TracerProvider(sdktrace.NewTracerProvider())), span(otelpyroscope.NewTracerProvider(sdktrace.NewTracerProvider())))
+	request := func(threshold time.Duration) func() {
+		return func() { profiler.DoRequest(ctx, profiler.Request{Name: "fast", SlowThreshold: threshold}, nothing) }
+	}
+	b.compare("a watched request that is fast, against one that is not watched", request(time.Second), request(0))
+	b.compare("the same with a span",
+		span(profiler.TracerProvider(sdktrace.NewTracerProvider(), profiler.WithSlowThreshold(time.Second))), span(profiler.TracerProvider(sdktrace.NewTracerProvider())))
+	if err := p.SetEvents("cpu", "allocs"); err != nil {
+		return err
+	}
+	tag := func(key string) func() { return func() { profiler.Do(ctx, nothing, attribute.String(key, "/users")) } }
+	b.compare("`Do` with a tag that `allocs` carries, against another tag", tag("http.route"), tag("path"))
 	return p.Stop(ctx)
 }
 

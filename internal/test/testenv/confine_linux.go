@@ -180,6 +180,13 @@ func becomeNobody(caps []uintptr) error {
 	return err
 }
 
+// Refuse makes system calls fail in this process, for good.
+func Refuse(calls ...uint32) error {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	return installFilter(calls, Errno(unix.EACCES))
+}
+
 func installFilter(calls []uint32, action uint32) error {
 	const ret = unix.BPF_RET | unix.BPF_K
 	filter := []unix.SockFilter{{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS}} // seccomp_data.nr
@@ -192,7 +199,7 @@ func installFilter(calls []uint32, action uint32) error {
 	}
 	// The kernel copies the program during the call.
 	program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
-	if _, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, uintptr(unsafe.Pointer(&program))); errno != 0 {
+	if _, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_TSYNC, uintptr(unsafe.Pointer(&program))); errno != 0 {
 		return errno
 	}
 	return nil

@@ -1,16 +1,13 @@
 package load
 
 import (
-	"bufio"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"runtime"
 	"strconv"
-	"sync"
 	"time"
 )
 
@@ -21,7 +18,7 @@ type item struct {
 }
 
 // serve answers each request with a little JSON, so that it sleeps and wakes often.
-func serve() (Load, error) {
+func serve(wrap func(http.Handler) http.Handler) (Load, error) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return Load{}, err
@@ -39,58 +36,9 @@ func serve() (Load, error) {
 		_ = json.NewEncoder(w).Encode(items) // the client reports a broken answer
 		runtime.KeepAlive(heap)
 	})
-	server := &http.Server{Handler: mux, IdleTimeout: time.Hour}
+	server := &http.Server{Handler: wrap(mux), IdleTimeout: time.Hour}
 	go func() { _ = server.Serve(listener) }()
 	return Load{Addr: listener.Addr().String()}, nil
-}
-
-const (
-	connections     = 2
-	requestsPerTurn = 50 // on each connection
-)
-
-// Client makes the requests of the HTTP load.
-type Client struct{ conns []*connection }
-
-type connection struct {
-	net.Conn
-	reader    *bufio.Reader
-	latencies [requestsPerTurn]time.Duration
-	err       error
-}
-
-// Dial connects to a [Load.Addr].
-func Dial(addr string) (*Client, error) {
-	c := new(Client)
-	for range connections {
-		conn, err := net.Dial("tcp", addr)
-		if err != nil {
-			c.Close()
-			return nil, err
-		}
-		c.conns = append(c.conns, &connection{Conn: conn, reader: bufio.NewReader(conn)})
-	}
-	return c, nil
-}
-
-// Turn sends each request once the last on its connection is answered, and appends
-// how long they took.
-func (c *Client) Turn(latencies []time.Duration) (_ []time.Duration, err error) {
-	var wg sync.WaitGroup
-	for _, conn := range c.conns {
-		wg.Go(func() {
-			for i := 0; i < requestsPerTurn && conn.err == nil; i++ {
-				began := time.Now()
-				conn.err = conn.request()
-				conn.latencies[i] = time.Since(began)
-			}
-		})
-	}
-	wg.Wait()
-	for _, conn := range c.conns {
-		latencies, err = append(latencies, conn.latencies[:]...), errors.Join(err, conn.err)
-	}
-	return latencies, err
 }
 
 func (c *connection) request() error {
@@ -107,11 +55,4 @@ func (c *connection) request() error {
 	}
 	_, err = io.Copy(io.Discard, answer.Body)
 	return err
-}
-
-// Close ends the connections.
-func (c *Client) Close() {
-	for _, conn := range c.conns {
-		_ = conn.Close()
-	}
 }

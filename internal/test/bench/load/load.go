@@ -4,9 +4,11 @@ package load
 
 import (
 	"fmt"
+	"net/http"
 	"os"
 	"runtime"
 	"slices"
+	"time"
 )
 
 // The loads.
@@ -16,39 +18,66 @@ const (
 	SQLite   = "sqlite"
 	Syscalls = "syscalls"
 	Threads  = "threads"
+	NATS     = "nats"
 
-	Idle   = "idle"
-	Parked = "parked" // 10,000 idle goroutines
+	Slow = "slow"
+	Gaps = "gaps"
 )
 
-// Names returns the loads that have turns.
-func Names() []string { return []string{Compute, HTTP, SQLite, Syscalls, Threads} }
+// The loads without turns.
+const (
+	Idle       = "idle"
+	Hundred    = "100 goroutines"
+	Parked     = "10,000 goroutines"
+	Million    = "1,000,000 goroutines"
+	Stacks     = "50,000 stacks"
+	ManyStacks = "200,000 stacks"
+)
+
+// SlowPerTurn is the number of requests in a turn of Slow.
+const SlowPerTurn = 10_000
+
+// Names returns the loads of the matrix.
+func Names() []string { return []string{Compute, HTTP, NATS, SQLite, Syscalls, Threads} }
 
 // IsIdle reports whether a load has no turns.
-func IsIdle(name string) bool { return name == Idle || name == Parked }
+func IsIdle(name string) bool {
+	return slices.Contains([]string{Idle, Hundred, Parked, Million, Stacks, ManyStacks}, name)
+}
 
 // Load lasts as long as its process.
 type Load struct {
 	Turn func() error
 	Addr string // of a server, whose turns come from a [Client] instead
+	// Timed returns what the last turn has timed, if the load does that itself.
+	Timed func() []time.Duration
 }
 
-// Open sets a load up.
-func Open(name string) (Load, error) {
+// Open sets a load up. The HTTP service has the given middleware.
+func Open(name string, middleware func(http.Handler) http.Handler) (Load, error) {
 	switch name {
 	case Compute:
 		numbers := make([]uint32, 1024)
 		return Load{Turn: func() error { compute(numbers, 320); return nil }}, nil
 	case HTTP:
-		return serve()
+		return serve(middleware)
+	case NATS:
+		return serveNATS()
+	case Slow:
+		return openSlow(), nil
+	case Gaps:
+		return openGaps(), nil
 	case SQLite:
 		return openSQLite()
 	case Syscalls:
 		return openSyscalls()
 	case Threads:
 		return startThreads(), nil
-	case Parked:
-		for range 10_000 {
+	case Stacks, ManyStacks:
+		allocateFrom(map[string]int{Stacks: 50_000, ManyStacks: 200_000}[name])
+		return Load{}, nil
+	case Hundred, Parked, Million:
+		for range map[string]int{Hundred: 100, Parked: 10_000, Million: 1_000_000}[name] {
 			go func() { select {} }()
 		}
 		return Load{}, nil
