@@ -1,14 +1,13 @@
 package pprof
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
-	"slices"
+	"sort"
 	"strings"
 	"time"
 
@@ -114,6 +113,6 @@ func (s *stock) list(dir string) error {
 			}
 		}
 	}
-	slices.SortFunc(s.files, func(a, b file) int { return cmp.Compare(a.time, b.time) })
+	sort.Slice(s.files, func(i, j int) bool { return s.files[i].time < s.files[j].time })
 	return nil
 }

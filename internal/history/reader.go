@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sort"
 	"time"
 
 	"github.com/selfperf/selfperf/internal/history/detect"
@@ -224,7 +225,7 @@ func (r Reader) Incidents() []store.Incident {
 		}
 	}
 	slices.Reverse(all)
-	slices.SortStableFunc(all, func(a, b store.Incident) int { return b.End.Compare(a.End) })
+	sort.SliceStable(all, func(i, j int) bool { return all[i].End.After(all[j].End) })
 	return all
 }
 

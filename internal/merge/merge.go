@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"encoding/binary"
 	"slices"
+	"sort"
 	"time"
 
 	"github.com/selfperf/selfperf/internal/model"
@@ -176,7 +177,7 @@ func (m *Merger) Profile() *model.Profile {
 		return nil
 	}
 	const jitter = 100 * time.Millisecond // between the wall clock and the monotonic one
-	slices.SortFunc(m.spans, func(a, b span) int { return a.start.Compare(b.start) })
+	sort.Slice(m.spans, func(i, j int) bool { return m.spans[i].start.Before(m.spans[j].start) })
 	start, end := m.spans[0].start, m.spans[0].end
 	for _, s := range m.spans {
 		if gap := s.start.Sub(end); gap > jitter {

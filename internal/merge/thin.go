@@ -7,6 +7,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"slices"
+	"sort"
 	"strings"
 
 	"github.com/selfperf/selfperf/internal/model"
@@ -73,7 +74,7 @@ func Resample(p *model.Profile, n int) *model.Profile {
 	if total.Value == 0 {
 		return p
 	}
-	slices.SortFunc(small, compareSamples)
+	sort.Slice(small, func(i, j int) bool { return compareSamples(small[i], small[j]) < 0 })
 	drawn, step := draw(small, float64(total.Value), draws)
 	spread(drawn, total.Count, func(s *model.Sample) *int64 { return &s.Count })
 	spread(drawn, total.Value, func(s *model.Sample) *int64 { return &s.Value })
@@ -97,7 +98,7 @@ func splitSmall(p *model.Profile, n int) (kept, small []model.Sample, draws int)
 			small, rest = append(small, s), rest+s.Value
 		}
 	}
-	slices.SortFunc(small, func(a, b model.Sample) int { return cmp.Compare(b.Value, a.Value) })
+	sort.Slice(small, func(i, j int) bool { return small[i].Value > small[j].Value })
 	for draws = max(1, n-len(kept)); draws > 1 && len(small) > 0 && small[0].Value > rest/int64(draws); draws-- {
 		kept, rest, small = append(kept, small[0]), rest-small[0].Value, small[1:]
 	}

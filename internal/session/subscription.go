@@ -102,6 +102,9 @@ func (s *Session) cutAfter(subs []*subscription, drain func(*stream)) []cut {
 			}
 		}
 	}
+	for _, sub := range subs {
+		s.prepareWall(sub.stream)
+	}
 	var blocking []*stream
 	s.locked(func() {
 		s.pollAll()

@@ -47,6 +47,18 @@ func (s *Session) observe(stack *sample.Stack) {
 	}
 }
 
+// prepareWall keeps the cut of very many goroutines from holding the lock for long.
+func (s *Session) prepareWall(st *stream) {
+	for more := st.event.Kind == event.Wall; more; {
+		more = false
+		s.locked(func() {
+			if source, ok := st.source.(wall.Stream); ok {
+				st.call(func() { more = source.Prepare() })
+			}
+		})
+	}
+}
+
 // assignRoles opens the stream that follows watched requests, and chooses the one of CPU time that
 // they and wall time get their samples from. Where the continuous events have none, a helper
 // stream is open for as long as it is needed.

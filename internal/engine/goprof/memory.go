@@ -1,10 +1,9 @@
 package goprof
 
 import (
-	"cmp"
 	"math"
 	"runtime/metrics"
-	"slices"
+	"sort"
 
 	"github.com/selfperf/selfperf/internal/engine"
 	"github.com/selfperf/selfperf/internal/goruntime"
@@ -112,7 +111,7 @@ func (m *memory) read(s *stream) error {
 		rows = append(rows, row{r.Stack, int64(math.Round(objects)), int64(math.Round(objects * float64(r.Size)))})
 	})
 	if len(rows) > crowd {
-		slices.SortFunc(rows, func(a, b row) int { return cmp.Compare(b.value, a.value) })
+		sort.Slice(rows, func(i, j int) bool { return rows[i].value > rows[j].value })
 	}
 	for _, r := range rows {
 		s.emit(r.stack, true, r.count, r.value)

@@ -159,6 +159,9 @@ func (f *fallback) Flush() {
 // Observe has no use for CPU samples: the profile has the stacks of running goroutines.
 func (*fallback) Observe(*sample.Stack) {}
 
+// Prepare has nothing to do: the runtime's profile comes in one piece.
+func (*fallback) Prepare() bool { return false }
+
 // Info implements [engine.Stream].
 func (f *fallback) Info() engine.Info {
 	info := f.pace.info(engine.Runtime)

@@ -20,6 +20,7 @@ const (
 	manyGoroutines = 10_000
 
 	defaultPeriod = time.Second / 99
+	idlePeriod    = time.Second / 33 // the wake-ups alone can cost 1% of a core at the default
 	maxPeriod     = 10 * time.Second
 )
 
@@ -27,6 +28,7 @@ const (
 type pace struct {
 	period time.Duration
 	next   int64 // when the next tick is due
+	idle   bool
 	// needs are the periods that would pay for each of the latest ticks.
 	needs [8]time.Duration
 	ticks int
@@ -64,7 +66,11 @@ func (p *pace) current() time.Duration {
 	for _, need := range p.needs {
 		sum += need
 	}
-	return max(p.period, min(sum/time.Duration(min(p.ticks, len(p.needs))), maxPeriod))
+	least := p.period
+	if p.idle {
+		least = idlePeriod
+	}
+	return max(least, min(sum/time.Duration(min(p.ticks, len(p.needs))), maxPeriod))
 }
 
 func (p *pace) flush() {

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/selfperf/selfperf/internal/goruntime"
+	"github.com/selfperf/selfperf/internal/platform/clock"
 )
 
 // rest leaves the ticks of an idle program to a sentry. Waking the reader wakes the runtime's
@@ -14,16 +15,22 @@ type rest struct {
 	quiet   int   // scans in a row in which nothing moved
 	rounds  int64 // of the sentry's, that have been counted
 	scratch [2]int64
+
+	noticedAt int64
+	moves     int // scans since then in which something moved
 }
 
-// quietScans is after how many the reader rests.
-const quietScans = 3
+const (
+	quietScans = 3               // after so many the reader rests
+	maxAtRest  = 64 * partLength // its last scan is done in one piece
+	idleSpan   = 2 * time.Second
+)
 
-// scanAndRest is a scan, and reports whether the sentry has taken over.
+// scanAndRest begins a scan, and reports whether the sentry has taken over.
 func (s *scanner) scanAndRest() bool {
 	r := &s.rest
-	if r.quiet < quietScans || s.WakeFD == 0 || !s.InReader() || !goruntime.HasLookout() {
-		s.scan()
+	if r.quiet < quietScans || s.WakeFD == 0 || !s.InReader() || !goruntime.HasLookout() || len(s.list) > maxAtRest {
+		s.goOn()
 		return false
 	}
 	if r.sentry == nil {
@@ -38,14 +45,25 @@ func (s *scanner) scanAndRest() bool {
 	return r.active
 }
 
-// noteQuiet follows each scan.
-func (s *scanner) noteQuiet() {
-	s.rest.quiet++
-	for _, i := range s.due {
-		if g := s.list[i]; g != s.goroutines.Self() && g != s.rest.sentry.G() {
-			s.rest.quiet = 0
-			return
-		}
+func (s *scanner) noteScan(moved bool) {
+	if s.rest.quiet++; moved {
+		s.rest.quiet = 0
+		s.rest.moves++
+	}
+}
+
+// notice slows the ticks of a program in which hardly anything has moved lately. It decides seldom,
+// since a rate that followed each move would make short bursts look longer.
+func (s *scanner) notice() {
+	r, now := &s.rest, clock.Monotonic()
+	elapsed := time.Duration(now - r.noticedAt)
+	if elapsed < idleSpan {
+		return
+	}
+	idle := !s.Event.RateNamed && time.Duration(r.moves)*s.pace.current() < elapsed/8
+	if r.noticedAt, r.moves = now, 0; idle != s.pace.idle {
+		s.pace.idle = idle
+		s.wakeUp()
 	}
 }
 

@@ -1,6 +1,7 @@
 package wall
 
 import (
+	"slices"
 	"time"
 
 	"github.com/selfperf/selfperf/internal/engine"
@@ -25,7 +26,11 @@ type scanner struct {
 
 	list  []uint64 // the address of each g
 	slots []slot   // what is known of each
-	due   []int32  // those that this tick must attend to
+	due   []int32  // those of a part that this tick must attend to
+
+	pass     pass
+	prepared bool // the scan for the next flush is done
+	summed   int  // how many slots have been handed over for it
 
 	out    sample.Stack
 	frames []sample.Frame // those of out
@@ -33,6 +38,19 @@ type scanner struct {
 	last, now int64 // the times of the latest scan that is complete, and of this tick
 	tick      int64 // the number of the latest scan
 }
+
+// pass is a scan that is under way. One of a million goroutines can take a second, so it is done
+// in parts, between which the session serves its other streams and its callers.
+type pass struct {
+	active, moved     bool
+	next              int // the first slot of the next part
+	glancing, reading time.Duration
+}
+
+const (
+	partLength = 1024 // slots
+	turnLength = 2 * time.Millisecond
+)
 
 // slot is what the last tick saw of one g. It is small, since each tick reads all.
 type slot struct {
@@ -47,17 +65,21 @@ type slot struct {
 func newScanner(c Config, goroutines *goruntime.Goroutines) *scanner {
 	s := &scanner{Config: c, goroutines: goroutines, reader: newReader(c, goroutines), pace: pace{period: c.Event.Interval()}}
 	s.last = clock.Monotonic()
+	s.rest.noticedAt = s.last
 	s.pace.next = s.last + int64(c.Event.Interval())
 	return s
 }
 
 // Poll implements [engine.Stream].
 func (s *scanner) Poll() time.Duration {
-	if s.resting() {
+	if s.notice(); s.resting() {
 		return asleep
 	}
 	now := clock.Monotonic()
-	if now >= s.pace.next && s.scanAndRest() {
+	switch {
+	case s.pass.active:
+		s.goOn()
+	case now >= s.pace.next && s.scanAndRest():
 		return asleep
 	}
 	s.onCPU.resolve(now-int64(Lag), s.Sink)
@@ -68,38 +90,61 @@ func (s *scanner) Poll() time.Duration {
 	return max(wait, 0)
 }
 
-// scan is one tick of all goroutines.
+// scan is one tick of all goroutines, or what is left of one.
 func (s *scanner) scan() {
-	s.now = clock.Monotonic()
-	s.tick++
-	glancing := clock.CPUTimeOf(s.glance)
-	reading := clock.CPUTimeOf(func() {
-		s.reader.threads.newTick()
-		for _, i := range s.due {
-			s.attend(i)
-		}
-	})
-	if s.tick == 1 { // it has read every goroutine, which says nothing of later ones
-		glancing, reading = 0, 0
+	for s.goOn(); s.pass.active; {
+		s.goOn()
 	}
-	waking := min(wakeCost, wakeCost*time.Duration(len(s.list))/manyGoroutines)
-	s.pace.tick(s.now, time.Duration(s.now-s.last), waking+glancing, reading)
-	s.last = s.now
-	s.noteQuiet()
 }
 
-// glance finds the goroutines that need attention.
-func (s *scanner) glance() {
-	for n := s.goroutines.Len(); len(s.list) < n; {
-		s.list = append(s.list, s.goroutines.At(len(s.list)))
+// goOn works on the scan for a turn, and begins one if none is under way.
+func (s *scanner) goOn() {
+	p, began := &s.pass, clock.Monotonic()
+	if !p.active {
+		s.now, s.tick, *p = began, s.tick+1, pass{active: true}
+		s.reader.threads.newTick()
 	}
-	s.slots = append(s.slots, make([]slot, len(s.list)-len(s.slots))...)
+	n := s.goroutines.Len()
+	s.list, s.slots = slices.Grow(s.list, n-len(s.list)), slices.Grow(s.slots, n-len(s.slots))
+	for p.next < n {
+		if clock.Monotonic()-began > int64(turnLength) {
+			return
+		}
+		end := min(n, p.next+partLength)
+		p.glancing += clock.CPUTimeOf(func() { s.glance(p.next, end) })
+		if p.next = end; len(s.due) > 0 {
+			p.reading += clock.CPUTimeOf(s.attendAll)
+		}
+	}
+	if p.active = false; s.tick == 1 { // it has read every goroutine, which says nothing of later ones
+		p.glancing, p.reading = 0, 0
+	}
+	waking := min(wakeCost, wakeCost*time.Duration(n)/manyGoroutines)
+	s.pace.tick(s.now, time.Duration(s.now-s.last), waking+p.glancing, p.reading)
+	s.last = s.now
+	s.noteScan(p.moved)
+}
+
+// glance finds the goroutines of a part that need attention.
+func (s *scanner) glance(from, to int) {
+	for len(s.list) < to {
+		s.list, s.slots = append(s.list, s.goroutines.At(len(s.list))), append(s.slots, slot{})
+	}
 	s.due = s.due[:0]
-	for i, g := range s.list {
+	for i := from; i < to; i++ {
 		sl := &s.slots[i]
-		if seen := s.goroutines.Glance(g); seen != sl.seen || sl.recheck || s.tagsExpired(sl) ||
+		if seen := s.goroutines.Glance(s.list[i]); seen != sl.seen || sl.recheck || s.tagsExpired(sl) ||
 			(seen.Status == goruntime.Syscall && sl.visit != nil && sl.visit.call.ran()) {
 			s.due = append(s.due, int32(i))
+		}
+	}
+}
+
+func (s *scanner) attendAll() {
+	for _, i := range s.due {
+		s.attend(i)
+		if g := s.list[i]; g != s.goroutines.Self() && g != s.rest.sentry.G() {
+			s.pass.moved = true
 		}
 	}
 }
@@ -108,23 +153,46 @@ func (s *scanner) tagsExpired(sl *slot) bool {
 	return sl.span != 0 && !s.Store.Spans.Ran(sl.span, s.now) || sl.request != 0 && !s.Store.Requests.Ran(sl.request, s.now)
 }
 
-// Flush implements [engine.Stream]. Goroutines that are in the same place are
-// handed over as one sample.
+// Prepare implements [Stream].
+func (s *scanner) Prepare() (more bool) {
+	if s.goroutines.Len() <= 8*partLength {
+		return false
+	}
+	if !s.prepared {
+		s.wakeUp()
+		s.goOn()
+		s.prepared = !s.pass.active
+		return true
+	}
+	end := min(len(s.slots), s.summed+32*partLength)
+	s.handOverSums(s.slots[s.summed:end])
+	s.summed = end
+	return end < len(s.slots)
+}
+
+// Flush implements [engine.Stream].
 func (s *scanner) Flush() {
-	if s.wakeUp(); clock.Monotonic()-s.last > int64(s.pace.period)/4 {
+	if s.wakeUp(); !s.prepared && (s.pass.active || clock.Monotonic()-s.last > int64(s.pace.period)/4) {
 		s.scan()
 	}
 	s.onCPU.resolve(s.now, s.Sink)
+	s.handOverSums(s.slots[s.summed:])
+	s.prepared, s.summed = false, 0
+	s.pace.flush()
+}
+
+// handOverSums hands over the goroutines that are in the same place as one sample.
+func (s *scanner) handOverSums(slots []slot) {
 	var touched []*record
-	for i := range s.slots {
-		st := s.slots[i].visit
+	for i := range slots {
+		st := slots[i].visit
 		if st == nil || st.since >= s.last {
 			continue
 		}
 		sum := &st.record.sum
 		if sum.Count == 0 {
 			touched = append(touched, st.record)
-			*sum = sample.Meta{Time: s.last, Goroutine: s.slots[i].seen.ID, TID: st.call.tid}
+			*sum = sample.Meta{Time: s.last, Goroutine: slots[i].seen.ID, TID: st.call.tid}
 		} else {
 			sum.Goroutine, sum.TID = 0, 0
 		}
@@ -136,7 +204,6 @@ func (s *scanner) Flush() {
 		s.emit(r, r.sum)
 		r.sum = sample.Meta{}
 	}
-	s.pace.flush()
 }
 
 // Observe implements [Stream].

@@ -4,6 +4,7 @@ package wall
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"runtime"
@@ -14,6 +15,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/selfperf/selfperf/internal/code/mapping"
 	"github.com/selfperf/selfperf/internal/code/symbol/kernel"
@@ -138,6 +141,63 @@ func TestIdleGoroutinesAreHandedOverTogetherWithoutAPause(t *testing.T) {
 	}
 	if count != n*ticks || len(list) > n/2 {
 		t.Errorf("%d samples in %d calls, want %d in a few", count, len(list), n*ticks)
+	}
+}
+
+// Ticks go on between the parts of a flush, as the reader's do.
+func TestACutInPartsCountsEachGoroutineOnce(t *testing.T) {
+	const n = 40 * partLength
+	for range n {
+		start(t, "idle", func(ctx context.Context) { <-ctx.Done() })
+	}
+	r := open(t, direct(t))
+	s := r.Stream.(*scanner)
+	opened := s.last
+	for range 2 {
+		parts := 1
+		for ; r.Prepare(); parts++ {
+			s.goOn()
+		}
+		if r.Flush(); parts < 3 {
+			t.Errorf("it took %d parts", parts)
+		}
+	}
+	s.scan()
+	r.Flush()
+	got, want := total(r.of("idle")), n*time.Duration(s.last-opened)
+	if got > want || got < want-want/1000 {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
+// The sentry sees a move, and slows down only if the rate was left to it.
+func TestAnIdleProgramIsLeftToTheSentry(t *testing.T) {
+	if !goruntime.HasLookout() {
+		t.Skip("this build has no lookout")
+	}
+	c := direct(t)
+	wake, err := unix.Eventfd(0, unix.EFD_CLOEXEC)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { unix.Close(wake) })
+	c.WakeFD, c.InReader = wake, func() bool { return true }
+	move := make(chan struct{})
+	start(t, "mover", func(ctx context.Context) { <-move; waitOnChannel(ctx) })
+	r := open(t, c)
+	s := r.Stream.(*scanner)
+	for deadline := time.Now().Add(time.Minute); !s.rest.active && time.Now().Before(deadline); {
+		time.Sleep(min(r.Poll(), time.Millisecond))
+	}
+	close(move)
+	if n, err := unix.Poll([]unix.PollFd{{Fd: int32(wake), Events: unix.POLLIN}}, 60_000); n != 1 && !errors.Is(err, unix.EINTR) {
+		t.Fatalf("the sentry raised no alarm: %v", err)
+	}
+	for _, named := range []bool{false, true} {
+		s.Event.RateNamed, s.rest.moves, s.rest.noticedAt = named, 1, clock.Monotonic()-int64(time.Minute)
+		if r.Poll(); s.pace.idle == named {
+			t.Errorf("with a named rate: %v, and idle: %v", named, s.pace.idle)
+		}
 	}
 }
 

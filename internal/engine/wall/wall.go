@@ -50,6 +50,8 @@ type Stream interface {
 	// Observe takes a sample of CPU time, with the profiler's own labels still
 	// there. Samples must come within [Lag] of being taken.
 	Observe(*sample.Stack)
+	// Prepare does a few milliseconds of the work of the Flush or Close that must follow.
+	Prepare() (more bool)
 }
 
 // Lag is how long the time of a running goroutine waits for its CPU sample.

@@ -1,8 +1,8 @@
 package otlpenc
 
 import (
-	"cmp"
 	"slices"
+	"sort"
 	"strings"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -38,7 +38,7 @@ func fitLabels(r *resource.Resource, p *model.Profile, o Options) (stay, move []
 	if excess <= 0 {
 		return stay, nil
 	}
-	slices.SortStableFunc(stay, func(a, b attribute.KeyValue) int { return cmp.Compare(worth(a.Key), worth(b.Key)) })
+	sort.SliceStable(stay, func(i, j int) bool { return worth(stay[i].Key) < worth(stay[j].Key) })
 	for excess = min(excess, len(stay)); excess > 0 && worth(stay[excess-1].Key) == essential; {
 		excess--
 	}

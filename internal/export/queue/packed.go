@@ -3,7 +3,7 @@ package queue
 import (
 	"bytes"
 	"compress/flate"
-	"encoding/gob"
+	"encoding/json"
 	"fmt"
 
 	"go.opentelemetry.io/otel/sdk/resource"
@@ -22,7 +22,7 @@ type packed struct {
 func pack(b *model.Batch) packed {
 	var out bytes.Buffer
 	zw, _ := flate.NewWriter(&out, flate.BestSpeed) // the level is valid
-	err := gob.NewEncoder(zw).Encode(b.Profiles)
+	err := json.NewEncoder(zw).Encode(b.Profiles)
 	_ = zw.Close() // a bytes.Buffer takes every write
 	return packed{bytes.Clone(out.Bytes()), b.Resource, err}
 }
@@ -30,7 +30,7 @@ func pack(b *model.Batch) packed {
 func (p packed) unpack() (*model.Batch, error) {
 	b, err := &model.Batch{Resource: p.resource}, p.err
 	if err == nil {
-		err = gob.NewDecoder(flate.NewReader(bytes.NewReader(p.data))).Decode(&b.Profiles)
+		err = json.NewDecoder(flate.NewReader(bytes.NewReader(p.data))).Decode(&b.Profiles)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("keeping a batch in the queue: %w", err)

@@ -16,7 +16,7 @@ import (
 func fill(t *testing.T, r *rand.Rand, v reflect.Value) {
 	switch {
 	case v.Type() == reflect.TypeFor[time.Time]():
-		v.Set(reflect.ValueOf(time.Unix(0, r.Int64())))
+		v.Set(reflect.ValueOf(time.Unix(0, r.Int64()).UTC()))
 	case v.CanInt():
 		v.SetInt(int64(r.Uint64()) >> r.IntN(64))
 	case v.CanUint():

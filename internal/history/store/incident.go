@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"path"
 	"slices"
+	"sort"
 	"strings"
 	"time"
 
@@ -128,10 +129,11 @@ func (s *Store) incidents() (all []Incident, problems []error) {
 			problems = append(problems, err)
 		}
 	}
-	slices.SortFunc(all, func(a, b Incident) int {
+	sort.Slice(all, func(i, j int) bool {
+		a, b := &all[i], &all[j]
 		runA, _, _ := parseRunID(a.Run)
 		runB, _, _ := parseRunID(b.Run)
-		return cmp.Or(cmp.Compare(runA, runB), cmp.Compare(uint(a.Number-1), uint(b.Number-1)), strings.Compare(a.ID, b.ID))
+		return cmp.Or(cmp.Compare(runA, runB), cmp.Compare(uint(a.Number-1), uint(b.Number-1)), strings.Compare(a.ID, b.ID)) < 0
 	})
 	return all, problems
 }

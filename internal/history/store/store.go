@@ -25,6 +25,7 @@ import (
 	"net/url"
 	"path"
 	"slices"
+	"sort"
 	"strconv"
 	"strings"
 	"time"
@@ -226,7 +227,10 @@ func (s *Store) run(id string) (*Run, error) {
 
 // order sorts the pieces, and sets aside those that are part of another.
 func (r *Run) order() {
-	slices.SortStableFunc(r.Pieces, func(a, b Entry) int { return cmp.Or(cmp.Compare(a.first, b.first), cmp.Compare(b.last, a.last)) })
+	sort.SliceStable(r.Pieces, func(i, j int) bool {
+		a, b := &r.Pieces[i], &r.Pieces[j]
+		return cmp.Or(cmp.Compare(a.first, b.first), cmp.Compare(b.last, a.last)) < 0
+	})
 	covered := map[string]int{}
 	r.Pieces = slices.DeleteFunc(r.Pieces, func(e Entry) bool {
 		event := e.Event

@@ -3,6 +3,7 @@ package capture
 import (
 	"cmp"
 	"slices"
+	"sort"
 	"sync"
 	"time"
 
@@ -85,7 +86,9 @@ func (st *Store) Routes() (routes []Route) {
 	if other.Slow += st.overflowed.Load(); other.Slow > 0 {
 		routes = append(routes, other)
 	}
-	slices.SortFunc(routes, func(a, b Route) int { return cmp.Or(cmp.Compare(b.Slow, a.Slow), cmp.Compare(a.Name, b.Name)) })
+	sort.Slice(routes, func(i, j int) bool {
+		return cmp.Or(cmp.Compare(routes[j].Slow, routes[i].Slow), cmp.Compare(routes[i].Name, routes[j].Name)) < 0
+	})
 	return routes
 }
 

@@ -3,6 +3,7 @@ package capture
 import (
 	"cmp"
 	"slices"
+	"sort"
 	"time"
 
 	"github.com/selfperf/selfperf/internal/platform/cgroup"
@@ -61,7 +62,7 @@ func (n *neighbours) between(from, to int64) (chosen []trail.Sample) {
 			}
 		}
 	}
-	slices.SortFunc(chosen, func(a, b trail.Sample) int { return cmp.Compare(a.Time, b.Time) })
+	sort.Slice(chosen, func(i, j int) bool { return chosen[i].Time < chosen[j].Time })
 	return chosen
 }
 

@@ -3,6 +3,7 @@ package explain
 import (
 	"cmp"
 	"slices"
+	"sort"
 	"strings"
 
 	"github.com/selfperf/selfperf/internal/aggregate"
@@ -29,7 +30,7 @@ func (e *explainer) culprits(p *part) []Culprit {
 	case Mutex, DatabasePool, Channel:
 		blame = gathered(p.segments)
 	case Runnable:
-		slices.SortFunc(p.segments, func(a, b trail.Segment) int { return cmp.Compare(a.Begin, b.Begin) })
+		sort.Slice(p.segments, func(i, j int) bool { return p.segments[i].Begin < p.segments[j].Begin })
 		blame = e.sampled(true, func(s *trail.Sample) bool { return len(within(p.segments, s.Time-1, s.Time)) > 0 })
 	case Throttled:
 		blame = e.sampled(true, func(*trail.Sample) bool { return true })

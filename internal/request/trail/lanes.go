@@ -1,8 +1,8 @@
 package trail
 
 import (
-	"cmp"
 	"slices"
+	"sort"
 
 	"github.com/selfperf/selfperf/internal/sample"
 )
@@ -56,7 +56,7 @@ func (t *Trail) Lanes() []*Lane {
 	var lanes []*Lane
 	for _, id := range order {
 		own := onCPU{samples: samples[id], untimed: untimed}
-		slices.SortFunc(own.samples, func(a, b Sample) int { return cmp.Compare(a.Time, b.Time) })
+		sort.Slice(own.samples, func(i, j int) bool { return own.samples[i].Time < own.samples[j].Time })
 		if l := t.lane(id, own.correct(sightings[id])); len(l.Segments) > 0 {
 			l.Segments = own.fill(l.Segments)
 			lanes = append(lanes, l)

@@ -3,6 +3,8 @@ package main
 import (
 	"errors"
 	"fmt"
+	"runtime"
+	"slices"
 	"time"
 
 	"github.com/selfperf/selfperf/internal/platform/clock"
@@ -48,60 +50,56 @@ func (b *bench) large() error {
 	return nil
 }
 
-// tick times interrupts by the gaps that they leave in a thread that reads the clock.
-func (b *bench) tick() (err error) {
-	const rounds = 10
-	median := func(p *player) float64 {
-		var turns block
-		for end := time.Now().Add(b.length / rounds / 6); err == nil && (turns.turns == 0 || time.Now().Before(end)); {
-			err = p.turn(&turns)
-		}
-		return float64(quantile(append(turns.latencies, 0), 0.5))
-	}
-	launch := func(name string, rate int) *player {
-		p, failure := b.launch(setup{Profiler: name, Load: load.Gaps, Rate: rate, Interval: b.interval})
-		if failure != nil {
-			err = failure
-		}
-		return p
-	}
-	plain, bare := launch(none, 10_000), launch(bareEvent, 10_000)
+// tick times interrupts by the gaps that they leave in a thread that reads the clock. The reader's
+// part is the CPU time of the other threads, which includes each interval's naming and export.
+func (b *bench) tick() error {
+	ticks, err := b.play(match{load: load.Ticks, profilers: []string{tickOnly}, rate: int(time.Second / clock.Tick()), length: b.length, interval: b.interval})
 	if err != nil {
 		return err
 	}
-	var event, neighbour, probe, reader, ones []float64
-	for i := 0; i < rounds && err == nil; i++ {
-		alone := median(bare)
-		ours := launch(tickOnly, int(time.Second/clock.Tick()))
-		if err != nil {
-			break
-		}
-		beside := median(bare)
-		ours.before, _ = ours.ask(askStatus)
-		sampled := median(ours)
-		ours.after, _ = ours.ask(askStatus)
-		taken, _ := ours.samples()
-		event, neighbour, probe = append(event, alone), append(neighbour, beside-alone), append(probe, sampled-median(plain))
-		reader, ones = append(reader, float64(ours.after.Others-ours.before.Others)/max(1, taken)), append(ones, 1)
-		if failure := b.finish(ours); failure != nil {
-			err = failure
-		}
-	}
-	if err = errors.Join(err, b.finish(plain), b.finish(bare)); err != nil {
+	events, err := b.play(match{load: load.Gaps, profilers: []string{bareEvent}, rate: 10_000, length: b.interval, interval: b.interval})
+	if err != nil {
 		return err
 	}
+	plain, ours, bare := ticks[0], ticks[1], events[1].latencies(0.5)
+	taken, _ := ours.samples()
+	reader := float64(ours.after.Others-ours.before.Others-(plain.after.Others-plain.before.Others)) / max(1, taken)
+	probe, whole := ours.latencies(0.5), make([]float64, len(bare))
+	for i, without := range plain.latencies(0.5) {
+		probe[i] -= without
+		whole[i] = probe[i] + reader
+	}
+	ones := slices.Repeat([]float64{1}, len(bare))
 	b.head("what", "µs", "against "+bareEvent)
-	whole := make([]float64, rounds)
-	for i := range whole {
-		whole[i] = probe[i] + reader[i]
+	row := func(what string, values []float64) {
+		b.line(what, ratio(values, ones).times(1e-3).text(2), ratio(values, bare).text(2))
 	}
-	for _, row := range []struct {
-		what   string
-		values []float64
-	}{
-		{bareEvent, event}, {"the probe on a tick", probe}, {"with all that the other threads do", whole}, {"added to a timer of another process", neighbour},
-	} {
-		b.line(row.what, ratio(row.values, ones).times(1e-3).text(2), ratio(row.values, event).text(2))
+	row(bareEvent, bare)
+	row("the probe on a tick", probe)
+	row("with the reader and the export", whole)
+	return b.neighbour()
+}
+
+// neighbour measures our own timers, without and with a child whose probe is on the tick.
+func (b *bench) neighbour() error {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	var added, ones []float64
+	for range max(2, int(b.length/(2*time.Second))) {
+		alone, err := load.TimerCost()
+		if err != nil {
+			return err
+		}
+		p, err := b.launch(setup{Profiler: tickOnly, Load: load.Idle, Interval: time.Minute})
+		if err != nil {
+			return err
+		}
+		beside, err := load.TimerCost()
+		if err = errors.Join(err, b.finish(p)); err != nil {
+			return err
+		}
+		added, ones = append(added, beside-alone), append(ones, 1)
 	}
+	fmt.Fprintf(b.out, "\nAdded to each timer of another process: %s ns.\n", ratio(added, ones).text(0))
 	return nil
 }

@@ -3,8 +3,7 @@
 package bpf
 
 import (
-	"cmp"
-	"slices"
+	"sort"
 	"unsafe"
 
 	"github.com/cilium/ebpf/asm"
@@ -191,7 +190,7 @@ type word struct {
 // peek reads words of the struct that base points to. It jumps if a read fails.
 func (g *generator) peek(base field, failed label, words ...word) {
 	const nearby = 512
-	slices.SortFunc(words, func(a, b word) int { return cmp.Compare(a.offset, b.offset) })
+	sort.Slice(words, func(i, j int) bool { return words[i].offset < words[j].offset })
 	for len(words) > 0 {
 		first, n := words[0].offset, 1
 		for n < len(words) && words[n].offset-first < nearby {

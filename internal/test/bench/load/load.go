@@ -20,8 +20,9 @@ const (
 	Threads  = "threads"
 	NATS     = "nats"
 
-	Slow = "slow"
-	Gaps = "gaps"
+	Slow  = "slow"
+	Gaps  = "gaps"
+	Ticks = "ticks"
 )
 
 // The loads without turns.
@@ -65,8 +66,8 @@ func Open(name string, middleware func(http.Handler) http.Handler) (Load, error)
 		return serveNATS()
 	case Slow:
 		return openSlow(), nil
-	case Gaps:
-		return openGaps(), nil
+	case Gaps, Ticks:
+		return openGaps(name == Ticks), nil
 	case SQLite:
 		return openSQLite()
 	case Syscalls:

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/selfperf/selfperf/internal/platform/clock"
 	"github.com/selfperf/selfperf/profiler"
 )
 
@@ -39,20 +40,30 @@ func openSlow() Load {
 }
 
 // openGaps reads the clock without pause for 50 ms. A gap between two readings is an interrupt.
-func openGaps() Load {
-	gaps := make([]time.Duration, 0, 4096)
+// With onlyTicks it keeps those that fall on the scheduler's tick.
+func openGaps(onlyTicks bool) Load {
+	gaps, tick := make([]time.Duration, 0, 4096), int64(clock.Tick())
 	return Load{
 		Turn: func() error {
 			gaps = gaps[:0]
-			for began, last := time.Now(), time.Duration(0); last < 50*time.Millisecond; {
-				now := time.Since(began)
-				if now-last > time.Microsecond {
-					gaps = append(gaps, now-last)
+			watchGaps(50*time.Millisecond, func(from, to int64) {
+				if !onlyTicks || (from-tick/50)/tick != to/tick {
+					gaps = append(gaps, time.Duration(to-from))
 				}
-				last = now
-			}
+			})
 			return nil
 		},
 		Timed: func() []time.Duration { return gaps },
+	}
+}
+
+func watchGaps(d time.Duration, gap func(from, to int64)) {
+	last := clock.Monotonic()
+	for end := last + int64(d); last < end; {
+		now := clock.Monotonic()
+		if now-last > int64(time.Microsecond) {
+			gap(last, now)
+		}
+		last = now
 	}
 }

@@ -154,7 +154,7 @@ func Describe(job *objfile.Job, c *objfile.Contents, codes []*Code, memory int) 
 		if job.Err() != nil {
 			*code = Code{Lo: code.Lo, Hi: code.Hi}
 		}
-		slices.SortFunc(code.rows, func(a, b row) int { return cmp.Compare(a.lo, b.lo) })
+		sort.Slice(code.rows, func(i, j int) bool { return code.rows[i].lo < code.rows[j].lo })
 	}
 	return job.Err()
 }
