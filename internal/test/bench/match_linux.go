@@ -4,7 +4,6 @@ import (
 	"errors"
 	"math/rand/v2"
 	"runtime"
-	"slices"
 	"sync"
 	"time"
 
@@ -110,7 +109,7 @@ func round(players []*player, blocks []block) error {
 	}
 	close(order)
 	lanes := min(2, runtime.NumCPU())
-	if players[0].client != nil || slices.Contains([]string{load.Slow, load.Gaps, load.Ticks}, players[0].Load) {
+	if players[0].client != nil || players[0].Load == load.Slow || players[0].Load == load.Gaps {
 		lanes = 1
 	}
 	errs := make([]error, len(players))

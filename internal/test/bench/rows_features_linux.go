@@ -53,21 +53,25 @@ func (b *bench) large() error {
 // tick times interrupts by the gaps that they leave in a thread that reads the clock. The reader's
 // part is the CPU time of the other threads, which includes each interval's naming and export.
 func (b *bench) tick() error {
-	ticks, err := b.play(match{load: load.Ticks, profilers: []string{tickOnly}, rate: int(time.Second / clock.Tick()), length: b.length, interval: b.interval})
+	players, err := b.play(match{
+		load: load.Gaps, profilers: []string{bareEvent, tickOnly}, rate: int(time.Second / clock.Tick()), length: 2 * b.length, interval: b.interval,
+	})
 	if err != nil {
 		return err
 	}
-	events, err := b.play(match{load: load.Gaps, profilers: []string{bareEvent}, rate: 10_000, length: b.interval, interval: b.interval})
-	if err != nil {
-		return err
+	plain, ours := players[0], players[2]
+	perSample := func(p *player) []float64 {
+		costs := p.latencies(0.5)
+		for i, without := range plain.latencies(0.5) {
+			costs[i] = (costs[i] - without) * float64(clock.Tick()) / float64(load.GapsTurn)
+		}
+		return costs
 	}
-	plain, ours, bare := ticks[0], ticks[1], events[1].latencies(0.5)
 	taken, _ := ours.samples()
 	reader := float64(ours.after.Others-ours.before.Others-(plain.after.Others-plain.before.Others)) / max(1, taken)
-	probe, whole := ours.latencies(0.5), make([]float64, len(bare))
-	for i, without := range plain.latencies(0.5) {
-		probe[i] -= without
-		whole[i] = probe[i] + reader
+	bare, probe, whole := perSample(players[1]), perSample(ours), perSample(ours)
+	for i := range whole {
+		whole[i] += reader
 	}
 	ones := slices.Repeat([]float64{1}, len(bare))
 	b.head("what", "µs", "against "+bareEvent)

@@ -20,9 +20,8 @@ const (
 	Threads  = "threads"
 	NATS     = "nats"
 
-	Slow  = "slow"
-	Gaps  = "gaps"
-	Ticks = "ticks"
+	Slow = "slow"
+	Gaps = "gaps"
 )
 
 // The loads without turns.
@@ -66,8 +65,8 @@ func Open(name string, middleware func(http.Handler) http.Handler) (Load, error)
 		return serveNATS()
 	case Slow:
 		return openSlow(), nil
-	case Gaps, Ticks:
-		return openGaps(name == Ticks), nil
+	case Gaps:
+		return openGaps(), nil
 	case SQLite:
 		return openSQLite()
 	case Syscalls:

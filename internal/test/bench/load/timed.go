@@ -39,21 +39,24 @@ func openSlow() Load {
 	}
 }
 
-// openGaps reads the clock without pause for 50 ms. A gap between two readings is an interrupt.
-// With onlyTicks it keeps those that fall on the scheduler's tick.
-func openGaps(onlyTicks bool) Load {
-	gaps, tick := make([]time.Duration, 0, 4096), int64(clock.Tick())
+// GapsTurn is the length of a turn of Gaps.
+const GapsTurn = 20 * time.Millisecond
+
+// openGaps reads the clock without pause, and sums the gaps between two readings, which are
+// interrupts. A long one is a wait for the processor instead.
+func openGaps() Load {
+	var sum time.Duration
 	return Load{
 		Turn: func() error {
-			gaps = gaps[:0]
-			watchGaps(50*time.Millisecond, func(from, to int64) {
-				if !onlyTicks || (from-tick/50)/tick != to/tick {
-					gaps = append(gaps, time.Duration(to-from))
+			sum = 0
+			watchGaps(GapsTurn, func(from, to int64) {
+				if gap := time.Duration(to - from); gap < 300*time.Microsecond {
+					sum += gap
 				}
 			})
 			return nil
 		},
-		Timed: func() []time.Duration { return gaps },
+		Timed: func() []time.Duration { return []time.Duration{sum} },
 	}
 }
 
