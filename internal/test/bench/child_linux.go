@@ -72,8 +72,11 @@ func serve(s setup) error {
 		runtime.LockOSThread() // the bare event samples one thread, so all profilers get one
 	}
 	middleware := func(h http.Handler) http.Handler { return h }
-	if s.Profiler == everything {
+	switch s.Profiler {
+	case everything, tagged:
 		middleware = profiler.Middleware()
+	case pyroscopeAll:
+		middleware = pyroscopeTags
 	}
 	work, err := load.Open(s.Load, middleware)
 	if err != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"net/http"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -40,6 +41,7 @@ const (
 	slowRequests   = "slow-requests"
 	history        = "history"
 	everything     = "everything"
+	tagged         = "defaults and Middleware"
 
 	runtimePprof = "runtime/pprof"
 	pyroscopeGo  = "pyroscope-go"
@@ -99,7 +101,7 @@ func startProfiler(s setup) (running, error) {
 func startSelfperf(s setup) (running, error) {
 	opts := []profiler.Option{profiler.WithInterval(s.Interval)}
 	switch s.Profiler {
-	case defaults:
+	case defaults, tagged:
 	case tickOnly:
 		if err := testenv.Refuse(unix.SYS_PERF_EVENT_OPEN); err != nil {
 			return running{}, err
@@ -121,6 +123,16 @@ func startSelfperf(s setup) (running, error) {
 	}
 	p, err := profiler.Start(opts...)
 	return running{p, func() error { return p.Stop(context.Background()) }}, err
+}
+
+// pyroscopeTags sets the tags that selfperf's middleware does.
+func pyroscopeTags(mux http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		_, route := mux.(*http.ServeMux).Handler(r)
+		pyroscope.TagWrapper(r.Context(), pyroscope.Labels("method", r.Method, "route", route), func(ctx context.Context) {
+			mux.ServeHTTP(w, r.WithContext(ctx))
+		})
+	})
 }
 
 // restartEach makes a continuous profiler of one that writes a profile when it stops.

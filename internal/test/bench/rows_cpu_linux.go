@@ -12,7 +12,9 @@ const (
 	character = "share in the kernel, and switches in a CPU second"
 )
 
-func (b *bench) service() error { return b.server(load.HTTP, defaults, everything, pyroscopeAll) }
+func (b *bench) service() error {
+	return b.server(load.HTTP, defaults, tagged, everything, pyroscopeAll)
+}
 
 func (b *bench) nats() error { return b.server(load.NATS, defaults, perfFP) }
 
