@@ -1,12 +1,13 @@
 // Service is a small HTTP service that profiles itself under its own load.
 //
-//	go run ./examples/service          profile for a few seconds, and write the files
+//	go run ./examples/service          profile for a few seconds, and explain a slow request
 //	go run ./examples/service -serve   then go on, and serve the profiler's page
 package main
 
 import (
 	"cmp"
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"log"
@@ -24,7 +25,7 @@ import (
 )
 
 func main() {
-	duration := flag.Duration("duration", 4*time.Second, "how long to profile")
+	duration := flag.Duration("duration", 4*time.Second, "how long to profile, up to one interval")
 	folder := flag.String("out", "", "`folder` for the files (default: a new temporary one)")
 	serve := flag.Bool("serve", false, "keep running, and serve the profiler's page")
 	flag.Parse()
@@ -37,22 +38,15 @@ func main() {
 }
 
 func run(ctx context.Context, duration time.Duration, folder string, serve bool) error {
-	// Without options, Start sends its profiles to an OpenTelemetry backend. Here
-	// they go to a small exporter of our own.
+	// Sampling is as by default. Profiles would go to an OpenTelemetry backend, and here go to a
+	// small exporter of our own.
 	batches := make(inbox, 1)
 	options := []profiler.Option{
 		profiler.WithExporter(batches),
-		profiler.WithInterval(duration),
 		profiler.WithLogger(slog.New(slog.DiscardHandler)), // the report says what is missing
-		// A few seconds need more samples than the default 99 a second.
-		profiler.WithEvents(cmp.Or(os.Getenv("SELFPERF_EVENTS"), "cpu/freq=499/")),
 	}
-	var slow time.Duration
-	if serve { // give the page more to show
-		slow = 50 * time.Millisecond
-		if canRecord() {
-			options = append(options, profiler.WithFlightRecorder(profiler.FlightRecorder{}))
-		}
+	if serve && canRecord() { // give the page more to show
+		options = append(options, profiler.WithFlightRecorder(profiler.FlightRecorder{}))
 	}
 	p, err := profiler.Start(options...)
 	if err != nil {
@@ -60,10 +54,10 @@ func run(ctx context.Context, duration time.Duration, folder string, serve bool)
 	}
 	defer p.Stop(context.Background()) //nolint:errcheck // an inbox cannot fail
 
-	// The middleware tags each request's samples with its method and route.
+	// The middleware tags each request's samples with its method and route, and captures the slow ones.
 	service, paths := newService()
 	mux := http.NewServeMux()
-	mux.Handle("/", profiler.Middleware(profiler.WithSlowThreshold(slow))(service))
+	mux.Handle("/", profiler.Middleware(profiler.WithSlowThreshold(250*time.Millisecond))(service))
 	mux.Handle("/debug/profiler/", web.Handler(p))
 	server := httptest.NewServer(mux) // on a free port of loopback
 	defer server.Close()
@@ -72,16 +66,41 @@ func run(ctx context.Context, duration time.Duration, folder string, serve bool)
 
 	fmt.Printf("Profiling for %v...\n", duration)
 	select {
-	case batch := <-batches:
-		if err := report(batch, p.Status(), folder); err != nil {
-			return err
-		}
+	case <-time.After(duration):
 	case <-ctx.Done():
 		return nil
+	}
+	if err := p.Flush(ctx); err != nil {
+		return err
+	}
+	select {
+	case batch := <-batches:
+		err = report(batch, p.Status(), folder)
+	default:
+		err = errors.New("nothing was sampled: is SELFPERF_EVENTS none, or SELFPERF_ENABLED false?")
+	}
+	if err = cmp.Or(err, explainSlowRequest(p, server.URL)); err != nil {
+		return err
 	}
 	if serve {
 		fmt.Printf("\nServing %s/debug/profiler/ until Ctrl-C.\n", server.URL)
 		<-ctx.Done()
+	}
+	return nil
+}
+
+// explainSlowRequest asks for a price while the prices are being reloaded.
+func explainSlowRequest(p *profiler.Profiler, url string) error {
+	locked := make(chan struct{})
+	go reloadPrices(locked)
+	<-locked
+	if err := get(url + "/price/acme"); err != nil {
+		return err
+	}
+	for _, r := range p.SlowRequests() {
+		if strings.HasPrefix(r.Name, "GET /price/") {
+			fmt.Printf("\nOne request was slow:\n  %s\n", r.Summary)
+		}
 	}
 	return nil
 }

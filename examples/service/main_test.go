@@ -42,7 +42,8 @@ func read(t *testing.T, path string) string {
 
 // lacks says what a run should have shown and did not, or "".
 func lacks(t *testing.T, output, folder string) string {
-	wanted := []string{`Engine: \w+`, `Hottest Go stack.*\n  tags`, `go tool pprof .*profile.pb.gz`}
+	wanted := []string{`Engine: \w+`, `Hottest Go stack.*\n  tags`, `go tool pprof .*profile.pb.gz`,
+		`GET /price/\{tenant\} .*mutex in \S+lookUpPrice, held by \S+reloadPrices`}
 	routes := map[string]string{"service.discount": "/discount/{tenant}", "service.backup": "/backup/{tenant}"}
 	if loadZlib() == nil {
 		routes["service.archive"] = "/archive/{tenant}"

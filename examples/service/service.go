@@ -34,7 +34,7 @@ func newTenant(name string, size int) tenant {
 	return tenant{name, data}
 }
 
-// newService returns the service, and the paths that it serves.
+// newService returns the service, and the paths that keep it busy.
 func newService() (mux *http.ServeMux, paths []string) {
 	tenants := []tenant{newTenant("acme", 2000), newTenant("globex", 6000), newTenant("initech", 20000)}
 	routes := map[string]route{"/discount/": discount, "/backup/": backup, "/archive/": archive}
@@ -46,6 +46,7 @@ func newService() (mux *http.ServeMux, paths []string) {
 	for path, work := range routes {
 		mux.Handle("GET "+path+"{tenant}", handle(work, tenants))
 	}
+	mux.Handle("GET /price/{tenant}", handle(lookUpPrice, tenants))
 	for _, t := range tenants {
 		for path := range routes {
 			paths = append(paths, path+t.name)
