@@ -173,7 +173,8 @@ func (s *state) rule(arch unwind.Arch, glue bool) (r rule, ok bool) {
 	}
 	r.frameless = known && size == 8
 	// Any other place of the return address is that of a switch of contexts.
-	inFrame := r.pc.kind == loaded && r.pc.reg == r.sp.reg && r.pc.offset < r.sp.offset
+	inFrame := r.pc.kind == loaded && r.pc.reg == r.sp.reg && r.pc.offset < r.sp.offset &&
+		(r.pc.reg != arch.SP() || r.pc.offset >= 0)
 	inRegister := r.pc.kind == relative && r.pc.offset == 0 && (glue || arch == unwind.ARM64 && r.pc.reg == arm64LR)
 	return r, r.sp.kind == relative && (inFrame || inRegister)
 }
