@@ -152,8 +152,9 @@ func WithStrict() Option {
 }
 
 // WithOverheadBudget bounds the cost of sampling, as SELFPERF_BUDGET does. It is a share of the
-// process's CPU time: the default, 0.01, is 1%. To stay inside, the profiler moves threads that switch
-// often from perf events to timers, and then lowers the rate. Totals stay true.
+// process's CPU time: the default, 0.01, is 1%. To stay inside, a process that switches often is
+// sampled at the scheduler's ticks instead of by perf events. Then the rate is lowered, and the
+// runtime's profiles are cut less often. Totals stay true.
 //
 // A rate or an engine that was named is kept, unless this option is given too.
 func WithOverheadBudget(share float64) Option {
