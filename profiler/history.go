@@ -202,7 +202,7 @@ func (p *Profiler) keepHistory() *history.Recorder {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if k.recorder == nil && !k.stopped {
-		k.Export = p.delivery.Send
+		k.Export = func(b *model.Batch) { p.delivery.Send(b) }
 		k.recorder = history.Start(p.session, k.Config)
 	}
 	return k.recorder

@@ -10,10 +10,12 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"runtime/pprof"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -105,6 +107,44 @@ func flush(e exporter.Exporter, p *model.Profile) (stats queue.Stats, log string
 	d.Send(batchtest.Model(p))
 	err = d.Close(context.Background())
 	return d.Stats()[0], lines.String(), err
+}
+
+type roundTripper func(*http.Request) (*http.Response, error)
+
+func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
+
+// Each interval has 6 profiles and 16 slow requests with two, and an answer takes a second. Every
+// 50th request is refused once. The clock is synctest's.
+func TestABackendThatAnswersSlowlyGetsAllInTimeAndOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const intervals = 12
+		var mu sync.Mutex
+		requests, taken := 0, map[string]int{}
+		e := open(t, otlp.WithEndpoint("http://backend.invalid"), otlp.WithHTTPClient(&http.Client{Transport: roundTripper(func(r *http.Request) (*http.Response, error) {
+			body, _ := io.ReadAll(r.Body)
+			time.Sleep(time.Second)
+			mu.Lock()
+			defer mu.Unlock()
+			if requests++; requests%50 == 0 {
+				return &http.Response{StatusCode: http.StatusTooManyRequests, Body: http.NoBody}, nil
+			}
+			taken[string(body)]++
+			return &http.Response{StatusCode: http.StatusOK, Body: http.NoBody}, nil
+		})}))
+		d, p := queue.New(queue.Config{Logger: slog.New(slog.DiscardHandler)}, e), batchtest.CPU()
+		for range intervals {
+			d.Send(batchtest.Model(p, p, p, p, p, p))
+			d.Send(slices.Repeat([]*model.Batch{batchtest.Model(p, p)}, 16)...)
+			time.Sleep(10 * time.Second)
+		}
+		if stats := d.Stats()[0]; stats.Queued != 0 || stats.Retries == 0 {
+			t.Errorf("got %+v", stats)
+		}
+		// Each request has an ID of its own.
+		if err, want := d.Close(t.Context()), intervals*(6+32); err != nil || len(taken) != want || slices.Max(slices.Collect(maps.Values(taken))) != 1 {
+			t.Errorf("%d of %d profiles arrived, or one twice: %v", len(taken), want, err)
+		}
+	})
 }
 
 func TestRequest(t *testing.T) {

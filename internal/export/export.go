@@ -16,6 +16,7 @@ type Traits struct {
 	Name    string // without secrets
 	Timeout time.Duration
 	Local   bool // it writes files, and is waited for even if the context is done
+	Joins   bool // it takes a batch with several profiles of one event
 }
 
 // Transient is the error of an attempt that is worth another.

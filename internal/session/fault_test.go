@@ -43,7 +43,8 @@ func TestAPanicIsReportedAndOtherEventsGoOn(t *testing.T) {
 			st := s.continuous[0].stream
 			st.source, st.blocks = faulty{st.source, fail}, place != "Poll"
 			var delivered atomic.Int64
-			s.Run(func(b *model.Batch) {
+			s.Run(func(batches ...*model.Batch) {
+				b := batches[0]
 				if slices.ContainsFunc(b.Profiles, func(p *model.Profile) bool { return p.Event == "heap" }) {
 					delivered.Add(1)
 				}

@@ -26,7 +26,7 @@ func TestUnknownLayoutLeavesTheRuntimeEngine(t *testing.T) {
 		}
 		const cause = "unknown runtime layout in go9.99"
 		s.platform.layout, s.platform.layoutErr = nil, errors.New(cause)
-		s.Run(func(*model.Batch) {})
+		s.Run(func(...*model.Batch) {})
 		batch, err := s.Window(t.Context(), time.Millisecond, events)
 		s.Stop(t.Context())
 

@@ -72,7 +72,7 @@ type Session struct {
 	names      *native.Symbolizer
 	symbolizer *symbol.Symbolizer
 	store      *capture.Store
-	deliver    func(*model.Batch)
+	deliver    func(...*model.Batch)
 	began      moment
 	cost       atomic.Int64 // CPU time of our own goroutines, and of the streams that were closed
 	onDemand   atomic.Int32 // events that windows sample now
@@ -146,7 +146,7 @@ var running atomic.Pointer[Session]
 func Running() *Session { return running.Load() }
 
 // Run starts the goroutines. They hand each batch to deliver, which must not block.
-func (s *Session) Run(deliver func(*model.Batch)) {
+func (s *Session) Run(deliver func(...*model.Batch)) {
 	s.deliver = deliver
 	running.Store(s)
 	s.logGaps()

@@ -34,7 +34,7 @@ func open(t *testing.T, engineName, events string) *Session {
 	if err != nil {
 		t.Fatal(err)
 	}
-	s.deliver = func(*model.Batch) {}
+	s.deliver = func(...*model.Batch) {}
 	t.Cleanup(func() { s.Stop(context.Background()) })
 	return s
 }

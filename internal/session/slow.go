@@ -62,8 +62,12 @@ func (s *Session) flushRuntimeEngine() {
 
 // publishSlow delivers the captures of an interval, each in a batch of its own.
 func (s *Session) publishSlow() {
+	var batches []*model.Batch
 	for _, profiles := range s.store.Cut() {
-		s.deliver(&model.Batch{Resource: s.cfg.Resource, Profiles: profiles})
+		batches = append(batches, &model.Batch{Resource: s.cfg.Resource, Profiles: profiles})
+	}
+	if len(batches) > 0 {
+		s.deliver(batches...)
 	}
 }
 

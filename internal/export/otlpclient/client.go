@@ -24,6 +24,7 @@ type client struct {
 	transport Transport
 	closed    atomic.Bool
 	accepted  atomic.Int64 // requests
+	slow      atomic.Bool  // the backend took long over the last, and accepted it
 }
 
 func (c *client) Traits() export.Traits {
@@ -31,7 +32,7 @@ func (c *client) Traits() export.Traits {
 	if c.settings.Protocol == otlpenv.GRPC {
 		name = "otlp/grpc " + c.settings.Target
 	}
-	return export.Traits{Name: name, Timeout: c.settings.Timeout}
+	return export.Traits{Name: name, Timeout: c.settings.Timeout, Joins: true}
 }
 
 func (c *client) Export(ctx context.Context, batch *exporter.Batch) error {

@@ -69,12 +69,26 @@ func New(cfg Config, exporters ...exporter.Exporter) *Delivery {
 	return d
 }
 
-// Send queues b for every exporter, and waits for none. If one is behind, Send
-// packs b, which costs less than it did to build it.
-func (d *Delivery) Send(b *model.Batch) {
+// Send queues batches of one resource for every exporter, and waits for none. An exporter that can
+// gets them as one, and so need not wait for its backend once for each.
+func (d *Delivery) Send(batches ...*model.Batch) {
+	if len(batches) == 1 {
+		d.send(batches[0], func(*queue) bool { return true })
+		return
+	}
+	var joined model.Batch
+	for _, b := range batches {
+		d.send(b, func(q *queue) bool { return !q.traits.Joins })
+		joined.Resource, joined.Profiles = b.Resource, append(joined.Profiles, b.Profiles...)
+	}
+	d.send(&joined, func(q *queue) bool { return q.traits.Joins && len(joined.Profiles) > 0 })
+}
+
+// send packs b if an exporter is behind, which costs less than it did to build it.
+func (d *Delivery) send(b *model.Batch, wanted func(*queue) bool) {
 	shared := sync.OnceValue(func() packed { return pack(b) })
 	for _, q := range d.queues {
-		if !q.offer(b) {
+		if wanted(q) && !q.offer(b) {
 			q.push(&job{made: time.Now(), packed: shared(), bytes: len(shared().data)})
 		}
 	}
