@@ -5,6 +5,8 @@ package bpf
 import (
 	"unsafe"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/selfperf/selfperf/internal/platform/clock"
 	"github.com/selfperf/selfperf/internal/sample"
 )
@@ -86,6 +88,9 @@ func (d *decoder) decode(record []byte, raw *sample.Raw) bool {
 	raw.Tags, raw.Untagged = tags, !ok || h.flags&flagUntagged != 0
 
 	raw.Kernel, raw.InKernel = viewAll[uint64](parts[kernelSection]), h.flags&flagInKernel != 0
+	if k := raw.Kernel; len(k) > 0 && int64(k[0]) == unix.PERF_CONTEXT_KERNEL {
+		raw.Kernel = k[1:] // if the event has a call chain of its own, the program gets that, with its marker
+	}
 	if k := raw.Kernel; d.tracepoint && len(k) > 1 && k[0] == k[1] {
 		raw.Kernel = k[1:] // the kernel gives the tracepoint's place, and then finds it on the stack
 	}

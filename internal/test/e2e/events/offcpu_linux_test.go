@@ -5,6 +5,7 @@ package events
 import (
 	"runtime"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -50,6 +51,11 @@ func TestOffCPUInASystemCall(t *testing.T) {
 		naps := tagged(m, engine, all.With("@[kernel.kallsyms]", "unix.Nanosleep", "events.nap", "testing.tRunner"), "naps")
 		if hasKernelNames() {
 			naps = naps.With("schedule", "do_nanosleep")
+			for _, s := range naps {
+				if leaf := s.Frames[0].Name; !strings.Contains(leaf, "schedule") {
+					t.Errorf("the leaf of a wait is %q", leaf)
+				}
+			}
 		}
 		checkWait(m, "the sleep", naps, 200*time.Millisecond, measured, all)
 	}))
