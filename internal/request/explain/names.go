@@ -107,7 +107,8 @@ func ownerOf(typ model.FrameType, line *model.Line) owner {
 		return ownerNone
 	case strings.Contains(line.Function, "._Cfunc_"), strings.Contains(line.Function, "._C2func_"), strings.HasSuffix(line.File, ".pb.go"):
 		return ownerStandard // generated, wherever it lies
-	case within(ownModule) && !within(ownModule+"/internal/test") && !strings.HasSuffix(line.File, "_test.go"):
+	case within(ownModule) && !within(ownModule+"/internal/test") && !within(ownModule+"/examples") &&
+		!strings.HasSuffix(line.File, "_test.go"):
 		return ownerProfiler
 	case pkg == "main" || pkg == "command-line-arguments" || slices.ContainsFunc(programModules(), within):
 		return ownerProgram

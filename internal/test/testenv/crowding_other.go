@@ -5,3 +5,6 @@ package testenv
 func watchCrowding() (evidence func() string) {
 	return func() string { return "this system does not tell whether it is crowded" }
 }
+
+// Foreground does nothing on this system.
+func Foreground() (done func()) { return func() {} }

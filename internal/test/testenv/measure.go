@@ -51,6 +51,7 @@ func Strict(j Judge) Judge {
 // The pauses let the disturbance pass.
 func Measure(tb testing.TB, run func(*Measurement)) {
 	tb.Helper()
+	defer Foreground()()
 	measure(tb, run, watchCrowding, tally, time.Second)
 }
 
