@@ -108,7 +108,8 @@ func (s *cpuStream) signalClaim(r *signal.Record) (c signalClaim) {
 	claim, inKernel := t.timer.Weigh(found)
 	t.timer.signalAt = r.Time()
 	s.claims.kernelShare.Add(claim, inKernel, system)
-	if t.hasEvents() && !inKernel {
+	// At a high rate many ticks fall in the delivery of our own signals, which the event counts too.
+	if t.hasEvents() && (!inKernel || !r.FromKernel() && t.stride < int64(clock.Tick())) {
 		return c
 	}
 	return signalClaim{s.tickClaim(t.tid, placeOf(r.PC(), inKernel, r.HasGoroutine(), r.InVDSO()), claim), inKernel}

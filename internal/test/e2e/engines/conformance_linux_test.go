@@ -114,7 +114,13 @@ func measureTotals(t *testing.T, m *testenv.Measurement, engine profiler.Engine,
 
 	cpu := result.Events["cpu"]
 	e2e.Near(t, "the total", cpu.Value(), result.CPU, slack(0.03))
-	e2e.Near(m, "the total of the load's stacks", cpu.With("load.For").Value(), inKernel+inGo, ofStacks(engine, 0.03))
+	margin := 0.03
+	if engine == profiler.EnginePerf && hz != 99 && !result.Status.Events[0].KernelFrames {
+		// An eighth of the 200 ticks of the first half fall in a signal's delivery, by chance. That is
+		// a deviation of 5 ticks, or 1.2% of the total.
+		margin = 0.05
+	}
+	e2e.Near(m, "the total of the load's stacks", cpu.With("load.For").Value(), inKernel+inGo, ofStacks(engine, margin))
 	e2e.Near(m, "the time in system calls", cpu.Tagged("read").With("syscall.Read", "load.(*ZeroReader).Read", "load.For").Value(), inKernel, ofStacks(engine, 0.1))
 	e2e.Near(m, "the time in Go", cpu.Tagged("compute").With("load.Spin", "load.Compute", "load.For").Value(), inGo, ofStacks(engine, 0.1))
 	checkKernelFrames(m, result)
@@ -125,7 +131,7 @@ func checkKernelFrames(m *testenv.Measurement, result *e2e.Result) {
 	if !result.Status.Events[0].KernelFrames {
 		if result.Status.Engine != profiler.EngineRuntime {
 			inKernel := reads.Where(func(s e2e.Sample) bool { return s.Frames[0].Is("[kernel]") })
-			e2e.Near(m, "the samples that end in [kernel]", inKernel.Count(), reads.Count(), slack(0.1))
+			e2e.Near(m, "the time that ends in [kernel]", inKernel.Value(), reads.Value(), slack(0.1))
 		}
 		if !slices.ContainsFunc(result.Status.Missing, func(gap profiler.Gap) bool { return containsFold(gap.What, "kernel") }) {
 			m.Test.Errorf("Status does not say that kernel frames are missing:\n%v", result.Status)
@@ -210,10 +216,11 @@ const shortLife = 30 * time.Millisecond
 
 // testShortThreads runs 50 threads, one after the other. Each is counted to within a
 // period of 10 ms at random, which makes 4 ms or less as a standard deviation, and 2% of
-// the 1.5 s that all take.
+// the 1.5 s that all take. A thread of C gets no signal until it has been seen to use its stack,
+// which takes a few looks, 2 ms apart: that part is [unsampled].
 func testShortThreads(t *testing.T, engine profiler.Engine) {
-	tolerance := map[profiler.Engine]float64{profiler.EngineTimer: 0.2, profiler.EngineRuntime: 0.35}[engine]
-	check := func(t *testing.T, frame string, thread func() time.Duration) {
+	tolerance := max(0.1, map[profiler.Engine]float64{profiler.EngineTimer: 0.2, profiler.EngineRuntime: 0.35}[engine])
+	check := func(t *testing.T, frame string, unseen time.Duration, thread func() time.Duration) {
 		testenv.Measure(t, func(m *testenv.Measurement) {
 			var used time.Duration
 			result := e2e.Profile(t, func() {
@@ -221,11 +228,12 @@ func testShortThreads(t *testing.T, engine profiler.Engine) {
 					used += thread()
 				}
 			}, at(engine, 99)...)
-			e2e.Near(m, "the time of short threads", result.Events["cpu"].With(frame).Value(), used, slack(max(tolerance, 0.1)))
+			got := time.Duration(result.Events["cpu"].With(frame).Value())
+			e2e.Near(m, "the time of short threads", int64(got+min(50*unseen, max(0, used-got))), used, slack(tolerance))
 		})
 	}
 	t.Run("Go", func(t *testing.T) {
-		check(t, "engines.shortGoThread", func() time.Duration {
+		check(t, "engines.shortGoThread", 0, func() time.Duration {
 			used := make(chan time.Duration)
 			go func() { used <- shortGoThread() }()
 			return <-used
@@ -234,7 +242,11 @@ func testShortThreads(t *testing.T, engine profiler.Engine) {
 	if engine != profiler.EngineRuntime && os.Getenv("SELFPERF_TEST_LONG") != "" {
 		t.Run("C", func(t *testing.T) {
 			cload.Need(t)
-			check(t, "cload_short_thread", func() time.Duration { return cload.Thread(t, shortLife) })
+			var unseen time.Duration
+			if engine != profiler.EngineBPF {
+				unseen = 5 * time.Millisecond
+			}
+			check(t, "cload_short_thread", unseen, func() time.Duration { return cload.Thread(t, shortLife) })
 		})
 	}
 }
