@@ -244,7 +244,7 @@ func (l *Lookout) record(_, now int64) {
 			continue
 		}
 		l.gs.glance(g, &l.look.Glance)
-		hash := l.look.Glance.hash(labels)
+		hash := l.look.hash(labels)
 		if labels == 0 {
 			hash = 0
 		}

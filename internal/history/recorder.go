@@ -94,7 +94,7 @@ func (r *Recorder) run(opened chan struct{}) {
 	if r.Dir != "" {                               // so that the heap which a crash leaves behind has tags
 		defer tagframes.Enable(r.RuntimeTags)()
 	}
-	work := func(f func()) bool { return r.session.Work("history", f) }
+	work := func(f func()) { r.session.Work("history", f) }
 	work(r.writer.Open)
 	close(opened)
 	work(r.recoverCrashes)

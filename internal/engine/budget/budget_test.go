@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	ms      = time.Millisecond
+	ms       = time.Millisecond
 	interval = 2 * time.Second
 )
 

@@ -152,7 +152,7 @@ func blockingIsRecorded() bool {
 
 func TestABlockRateOfTheProgramsStays(t *testing.T) {
 	defer runtime.SetBlockProfileRate(0)
-	const coarse = int(time.Minute)
+	const coarse = math.MaxInt32 // two seconds
 	for _, setFirst := range []bool{true, false} {
 		runtime.SetBlockProfileRate(0)
 		if setFirst {

@@ -128,7 +128,7 @@ func (s *cpuStream) watchLockstep() {
 		l.foundAt = now
 	}
 	l.found = l.foundAt != 0 && now-l.foundAt < int64(lockstepMemory)
-	maps.DeleteFunc(l.threads, func(tid int32, r *tickRecord) bool {
+	maps.DeleteFunc(l.threads, func(_ int32, r *tickRecord) bool {
 		return now-r.observedAt > int64(lockstepMemory) || len(l.threads) > maxTickRecords/2 && r.observedAt != now
 	})
 

@@ -123,11 +123,12 @@ func (s *cpuStream) budgetGaps() (gaps []engine.Gap) {
 	}
 	if sp.onTimers {
 		gap := engine.Gap{What: "kernel frames while threads switch often", Why: "threads were moved to timers, since perf events " + over, Fix: raise}
-		if len(s.attrs) == 0 {
+		switch {
+		case len(s.attrs) == 0:
 			gap = s.cfg.Rights.Explain(kernelFrames, s.probes.tickErr)
-		} else if s.probe == bpfProbe {
+		case s.probe == bpfProbe:
 			gap.Why += ", and " + s.probes.tickErr.Error()
-		} else {
+		default:
 			gap.Fix = s.cfg.Rights.ForKernelFrames() + "; or " + raise
 		}
 		gaps = append(gaps, gap)

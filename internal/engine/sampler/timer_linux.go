@@ -33,10 +33,10 @@ func (s *source) makeTimer(t *thread) (err error) {
 }
 
 // startTimer signals a thread once in each interval of its CPU time, or at each tick if that is
-// longer. It reports whether the thread has a timer.
-func (s *source) startTimer(t *thread, interval int64) bool {
+// longer.
+func (s *source) startTimer(t *thread, interval int64) {
 	if !s.maySignal(t) {
-		return false
+		return
 	}
 	err := s.makeTimer(t)
 	if err == nil {
@@ -53,7 +53,6 @@ func (s *source) startTimer(t *thread, interval int64) bool {
 			s.trouble("samples of some threads", err)
 		}
 	}
-	return err == nil
 }
 
 func (s *source) stopTimer(t *thread) {

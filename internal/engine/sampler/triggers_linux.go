@@ -60,14 +60,15 @@ func (s *cpuStream) armThread(t *thread) {
 	tr, now := &s.triggers, clock.Monotonic()
 	s.spending.newThreads++
 	young := now-t.foundAt < int64(shortLife) && now-tr.shortThreadAt < int64(shortMemory) && s.stride() >= int64(clock.Tick())
-	if tr.events && !young && !s.events.full() && s.startEvents(t) {
+	switch {
+	case tr.events && !young && !s.events.full() && s.startEvents(t):
 		if s.kernelTicks {
 			s.startTimer(t, s.timerInterval())
 		}
-	} else if s.probes.startTick(s.stride()) {
+	case s.probes.startTick(s.stride()):
 		tr.tickNeededAt = now
 		return
-	} else {
+	default:
 		s.startTimer(t, s.timerInterval())
 	}
 	if t.unsafe != nil {

@@ -35,7 +35,7 @@ func (t httpTransport) Send(ctx context.Context, body []byte) ([]byte, *Failure)
 	if t.gzip {
 		body = Compress(body)
 	}
-	resp, answer, failure := t.Post(ctx, body, nil)
+	resp, answer, failure := t.Post(ctx, body, nil) //nolint:bodyclose // Post has closed it
 	if failure != nil {
 		return nil, failure
 	}

@@ -77,7 +77,7 @@ func (t *turn) repeat(ctx context.Context, attempt export.Attempt) error {
 			return err
 		}
 		q.report(result{err: err, retry: transient})
-		if !q.backOff(ctx, t.job, transient, hurry) {
+		if !q.backOff(ctx, hurry, t.job, transient) {
 			return transient.Err
 		}
 		if transient.RefusedBytes > 0 && t.postpone(attempt, transient.RefusedBytes) {

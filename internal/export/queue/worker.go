@@ -78,7 +78,7 @@ func (t *turn) export(batch *exporter.Batch) result {
 		if r.retry == nil {
 			return r
 		}
-		if q.report(r); !q.backOff(q.life, t.job, r.retry, hurry) {
+		if q.report(r); !q.backOff(q.life, hurry, t.job, r.retry) {
 			return r
 		}
 	}
@@ -96,7 +96,7 @@ func (q *queue) hurried() context.Context {
 
 // backOff waits after a failure, and reports whether j gets another attempt. calm is the result
 // of hurried from before the attempt that failed.
-func (q *queue) backOff(ctx context.Context, j *job, t *export.Transient, calm context.Context) bool {
+func (q *queue) backOff(ctx, calm context.Context, j *job, t *export.Transient) bool {
 	var failures int
 	q.locked(func() {
 		if t.Progressed {

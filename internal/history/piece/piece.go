@@ -80,12 +80,13 @@ func (p *Piece) Profile(wanted func(Slice) bool) (*model.Profile, error) {
 	for i, s := range p.Slices {
 		if i < first {
 			skipped += s.Samples
-		} else if !wanted(s) {
-			break
-		} else {
-			taken, chosen.Slices = taken+s.Samples, append(chosen.Slices, s)
-			comments.Add(s.Counters)
+			continue
 		}
+		if !wanted(s) {
+			break
+		}
+		taken, chosen.Slices = taken+s.Samples, append(chosen.Slices, s)
+		comments.Add(s.Counters)
 	}
 	if skipped+taken > len(profile.Samples) {
 		return nil, errors.New("it has fewer samples than its header says")

@@ -214,7 +214,8 @@ func (w *Writer) Seal() {
 
 func (w *Writer) seal(e Entry) {
 	file := e.open.Seal()
-	w.keep(int64(len(file)), func(s *Store) error {
+	// The folder's error is noted, and memory has the piece then.
+	_ = w.keep(int64(len(file)), func(s *Store) error {
 		_, err := s.put(w.id, e, file, false)
 		return err
 	})

@@ -30,7 +30,7 @@ func Outside(ctx context.Context, f func(context.Context)) {
 	var outer context.Context
 	var cancel context.CancelFunc
 	run(func() {
-		if outer = context.Background(); limited && ended != context.Canceled { //nolint:errorlint // it is the context's own
+		if outer = context.Background(); limited && ended != context.Canceled {
 			outer, cancel = context.WithTimeout(outer, left)
 		} else {
 			outer, cancel = context.WithCancel(outer)

@@ -77,7 +77,8 @@ func kindOf(state trail.State, s *named) Kind {
 	// The function that blocks is among the first few, beneath those of the runtime.
 	blocksIn := func(prefixes ...string) bool {
 		at := slices.IndexFunc(s.owners, func(o owner) bool { return o > ownerRuntime })
-		for ; at >= 0 && strings.HasPrefix(s.function(at), "sync.runtime_"); at++ {
+		for at >= 0 && strings.HasPrefix(s.function(at), "sync.runtime_") {
+			at++
 		}
 		return hasPrefix(s.function(at), prefixes)
 	}

@@ -83,11 +83,12 @@ func (b *Blame) Add(s Suspect) {
 	at := slices.IndexFunc(b.Suspects, func(old Suspect) bool {
 		return old.Stack == s.Stack && old.Proven == s.Proven && string(old.Tags) == string(s.Tags)
 	})
-	if at >= 0 {
+	switch {
+	case at >= 0:
 		b.Suspects[at].Weight += s.Weight
-	} else if s.Stack != nil && len(b.Suspects) < maxSuspects {
+	case s.Stack != nil && len(b.Suspects) < maxSuspects:
 		b.Suspects = append(b.Suspects, s)
-	} else if s.Stack != nil {
+	case s.Stack != nil:
 		b.Total -= s.Weight // the first ones stand for the rest
 	}
 }

@@ -90,7 +90,7 @@ func testSearch(t *testing.T, browser chromium) {
 		`"c_deflate"`:     "30.0% matched",
 		`/^main\.(p|w)./`: "50.0% matched",
 		`/DEFLATE/i`:      "30.0% matched",
-		`deflate `:        "30.0% matched",
+		`deflate `:        "30.0% matched", //nolint:gocritic // people type that space
 		`/(/`:             "Invalid regular expression",
 	} {
 		page.script("document.activeElement.blur()")

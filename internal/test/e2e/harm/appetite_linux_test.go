@@ -139,6 +139,9 @@ func TestUniqueTagsAreShedAndTotalsKept(t *testing.T) {
 }
 
 func TestMemoryLevelsOffOverAMillionRequests(t *testing.T) {
+	if testenv.Race() {
+		t.Skip("with the race detector, exports fall behind an interval of 10 ms")
+	}
 	intervals := int64(1000)
 	if os.Getenv("SELFPERF_TEST_LONG") == "" {
 		intervals = 300

@@ -69,6 +69,9 @@ func wantLeakNamed(t *testing.T, dir string, least int64) {
 
 // The runtime's heap profile is up to two collections behind, and so may have only a quarter.
 func TestAKillAfterALeakNamesTheFunction(t *testing.T) {
+	if testenv.Race() {
+		t.Skip("most of the rise would be the race detector's own memory")
+	}
 	dir := t.TempDir()
 	_ = program(t, dir, "leak").Run()
 	wantLeakNamed(t, dir, 48<<20)

@@ -42,7 +42,7 @@ func wait(d time.Duration) {
 	var mu sync.Mutex
 	mu.Lock()
 	time.AfterFunc(d, mu.Unlock)
-	mu.Lock() //nolint:staticcheck // it waits for the timer
+	mu.Lock() // it waits for the timer
 }
 
 //go:noinline

@@ -130,6 +130,7 @@ func submit(jobs chan<- func()) { jobs <- func() {} }
 //go:noinline
 func spinFor(d time.Duration) {
 	for end := time.Now().Add(d); time.Now().Before(end); {
+		continue
 	}
 }
 
@@ -162,6 +163,7 @@ func nap() { time.Sleep(planted) }
 //go:noinline
 func napInKernel() {
 	for d := syscall.NsecToTimespec(int64(planted)); syscall.Nanosleep(&d, &d) != nil; {
+		continue // it was interrupted
 	}
 }
 

@@ -122,7 +122,9 @@ func TestBuilds(t *testing.T) {
 			nearlyAll(m, "in memcpy", cpu.With("memcpy", "main.copyInC"), wholeWith("memcpy", "program_copy", "runtime.cgocall", "main.run"))
 			mix := cpu.With("runtime.cgocall", "main.mixInC").Where(func(s e2e.Sample) bool { return !s.Has("runtime.exitsyscall") })
 			nearlyAll(m, "all over musl", mix, wholeWith("program_mix", "runtime.asmcgocall", "main.run"))
-			all(m, "only qsort calls back", mix.With("compare"), func(s e2e.Sample) bool { return !s.Whole() || s.Has("compare", "qsort", "program_mix") || s.Has("compare", "qsort_r", "program_mix") })
+			all(m, "only qsort calls back", mix.With("compare"), func(s e2e.Sample) bool {
+				return !s.Whole() || s.Has("compare", "qsort", "program_mix") || s.Has("compare", "qsort_r", "program_mix")
+			})
 		}
 		dynamic := build(t, "program", program, "-tags=withc", "-ldflags=-w")
 		runProgram(t, check, dynamic)
