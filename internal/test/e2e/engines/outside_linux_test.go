@@ -124,9 +124,14 @@ func TestInsideACProgram(t *testing.T) {
 				}, program), &inC, &inGo, &counted)
 
 				// Each thread is off by less than 14 ms of 300 or more. The host's own timer goes
-				// by ticks, which a busy machine deals out unevenly.
+				// by ticks, which a busy machine deals out unevenly. Timers reach a thread of C only
+				// once it is found and seen to use its stack, which can take 50 ms more.
 				cpu := e2e.ReadDir(t, files)["cpu"]
-				e2e.Near(m, "the host's threads", cpu.With("host_thread").Where(e2e.Sample.Whole).Value(), inC, 0.1)
+				margin := 0.1
+				if engine == profiler.EngineTimer {
+					margin = 0.25
+				}
+				e2e.Near(m, "the host's threads", cpu.With("host_thread").Where(e2e.Sample.Whole).Value(), inC, margin)
 				e2e.Near(m, "Go's threads", cpu.With("main.work").Where(e2e.Sample.Whole).Value(), inGo, 0.15)
 				e2e.PeerNear(m, "the host's own count", int64(counted), inC, 0.35)
 			}), e2e.AllEngines...)
