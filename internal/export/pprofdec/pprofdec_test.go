@@ -124,3 +124,12 @@ func FuzzRead(f *testing.F) {
 	f.Add(plain(f, batchtest.CPU()))
 	f.Fuzz(func(_ *testing.T, data []byte) { checkIndexes(data) })
 }
+
+func TestCInAPreambleIsNative(t *testing.T) {
+	for function, want := range map[string]model.FrameType{"pack": model.Native, "main.compress": model.Go} {
+		l := model.Location{Mapping: model.NoMapping, Lines: []model.Line{{Function: function, File: "zlib.go"}}}
+		if got := new(decoder).frameType(l); got != want {
+			t.Errorf("%s has the type %d, want %d", function, got, want)
+		}
+	}
+}
