@@ -3,10 +3,13 @@
 package bpf
 
 import (
+	"cmp"
 	"errors"
 	"os"
 	"runtime"
 	"slices"
+	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -45,6 +48,11 @@ func learnTick() (tickLayout, error) {
 	if unix.ClockGetres(unix.CLOCK_MONOTONIC, &resolution) != nil || resolution.Nano() > int64(time.Microsecond) {
 		return tickLayout{}, errors.New("the kernel runs without high-resolution timers")
 	}
+	var allowed unix.CPUSet
+	list, _ := os.ReadFile("/sys/devices/system/cpu/nohz_full") // missing on most kernels
+	if unix.SchedGetaffinity(0, &allowed) == nil && listsAny(string(list), &allowed) {
+		return tickLayout{}, errors.New("nohz_full stops it on some of this process's processors")
+	}
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	var owned resources
@@ -58,6 +66,21 @@ func learnTick() (tickLayout, error) {
 		learned.layout = layout
 	}
 	return layout, err
+}
+
+// listsAny reports whether a list such as "1,4-7" has a processor of the set.
+func listsAny(list string, set *unix.CPUSet) bool {
+	for part := range strings.SplitSeq(strings.TrimSpace(list), ",") {
+		from, to, _ := strings.Cut(part, "-")
+		first, err := strconv.Atoi(from)
+		last, _ := strconv.Atoi(cmp.Or(to, from))
+		for cpu := first; err == nil && cpu <= last; cpu++ {
+			if set.IsSet(cpu) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // expiry is one timer that has expired while the watched thread ran.

@@ -117,6 +117,17 @@ func TestTicksAreThinnedAtRandom(t *testing.T) {
 	}
 }
 
+func TestListsOfProcessors(t *testing.T) {
+	var set unix.CPUSet
+	set.Set(0)
+	set.Set(5)
+	for list, want := range map[string]bool{"": false, "(null)\n": false, "1-4,6\n": false, "0\n": true, "1,4-7\n": true} {
+		if listsAny(list, &set) != want {
+			t.Errorf("%q: want %v", list, want)
+		}
+	}
+}
+
 // A forked child has a copy of each descriptor, as here.
 func TestStopTickHoldsWhileTheLinkLivesOn(t *testing.T) {
 	p := loadTick(t)

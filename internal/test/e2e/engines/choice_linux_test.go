@@ -3,6 +3,8 @@
 package engines
 
 import (
+	"bytes"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -49,7 +51,9 @@ func wantSaidOnce(t *testing.T, result *e2e.Result, cause string) {
 
 func TestAutoTakesTheBestThatIsHarmless(t *testing.T) {
 	want := profiler.EngineTimer
-	if e2e.Allowed(profiler.EngineBPF) {
+	isolated, _ := os.ReadFile("/sys/devices/system/cpu/nohz_full")
+	hasTick := !bytes.ContainsAny(isolated, "0123456789")
+	if e2e.Allowed(profiler.EngineBPF) && (hasTick || host.Check().Kernel == nil) {
 		want = profiler.EngineBPF
 	} else if host.Check().Perf == nil {
 		want = profiler.EnginePerf
