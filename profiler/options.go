@@ -63,7 +63,7 @@ const (
 	EngineRuntime Engine = "runtime"
 )
 
-// WithEnabled, given false, turns the profiler off, as SELFPERF_ENABLED=false does. Nothing is
+// WithEnabled with false turns the profiler off, as SELFPERF_ENABLED=false does. Nothing is
 // sampled or exported, and every call still works: the profiles that it returns are empty.
 func WithEnabled(enabled bool) Option {
 	return option(func(o *options) { o.enabled = &enabled })

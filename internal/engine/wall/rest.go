@@ -21,8 +21,8 @@ type rest struct {
 }
 
 const (
-	quietScans = 3               // after so many the reader rests
-	maxAtRest  = 64 * partLength // its last scan is done in one piece
+	quietScans = 3                // after so many the reader rests
+	maxAtRest  = 128 * partLength // its last scan is done in one piece
 	idleSpan   = 2 * time.Second
 )
 

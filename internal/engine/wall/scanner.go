@@ -48,8 +48,8 @@ type pass struct {
 }
 
 const (
-	partLength = 1024 // slots
-	turnLength = 2 * time.Millisecond
+	partLength = 512 // slots
+	turnLength = time.Millisecond
 )
 
 // slot is what the last tick saw of one g. It is small, since each tick reads all.
@@ -155,7 +155,7 @@ func (s *scanner) tagsExpired(sl *slot) bool {
 
 // Prepare implements [Stream].
 func (s *scanner) Prepare() (more bool) {
-	if s.goroutines.Len() <= 8*partLength {
+	if s.goroutines.Len() <= 16*partLength {
 		return false
 	}
 	if !s.prepared {
@@ -164,7 +164,7 @@ func (s *scanner) Prepare() (more bool) {
 		s.prepared = !s.pass.active
 		return true
 	}
-	end := min(len(s.slots), s.summed+32*partLength)
+	end := min(len(s.slots), s.summed+16*partLength)
 	s.handOverSums(s.slots[s.summed:end])
 	s.summed = end
 	return end < len(s.slots)
