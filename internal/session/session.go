@@ -202,6 +202,8 @@ func (s *Session) locked(f func()) {
 // Once ctx is done, it reads no more debug information for that batch.
 func (s *Session) Stop(ctx context.Context) {
 	defer context.AfterFunc(ctx, s.names.Hurry)()
+	// A few captures take no time, and are made even if ctx was done from the start.
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(50*time.Millisecond, s.store.Hurry) })()
 	running.CompareAndSwap(s, nil)
 	s.locked(func() {
 		s.closePolled()

@@ -34,6 +34,9 @@ type Capture struct {
 	fate  fate
 }
 
+// Hurry has the requests that still wait counted, and not captured.
+func (st *Store) Hurry() { st.hurried.Store(true) }
+
 // Settle makes captures of the requests that were admitted, and shows each to made. It calls
 // asReader once, with what must be done as the reader. Calls wait for each other.
 func (st *Store) Settle(asReader func(func()), symbolizer aggregate.Symbolizer, made func(*Capture)) {
@@ -43,6 +46,10 @@ func (st *Store) Settle(asReader func(func()), symbolizer aggregate.Symbolizer, 
 	asReader(func() { jobs = st.take() })
 	defer st.unsettled.Add(-int64(len(jobs)))
 	for i, j := range jobs {
+		if st.hurried.Load() {
+			st.dropped.Add(1)
+			continue
+		}
 		c := j.capture(symbolizer)
 		st.archive.keep(c)
 		st.captured.Add(1)

@@ -64,6 +64,7 @@ type Store struct {
 	served, unrouted, watched, slow, captured, dropped, overflowed atomic.Int64
 
 	reader
+	hurried  atomic.Bool
 	settling sync.Mutex // held while captures are made
 	archive  archive
 }

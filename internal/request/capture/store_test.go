@@ -57,6 +57,15 @@ func total(p *model.Profile) (sum int64) {
 	return sum
 }
 
+func TestInAHurryRequestsAreOnlyCounted(t *testing.T) {
+	st := NewStore(nil, func() {})
+	lasting(st, time.Second, Request{Name: "GET /"})
+	st.Hurry()
+	if list := settle(st); len(list) != 0 || st.Stats().Dropped != 1 || st.Unsettled() {
+		t.Errorf("got %d captures, and %+v", len(list), st.Stats())
+	}
+}
+
 func TestASlowRequestGetsItsOwnSamples(t *testing.T) {
 	st := NewStore(nil, func() {})
 	w := begin(st, slow, Request{ID: "r1", Name: "GET /", TraceID: [16]byte{0xab}, SpanID: [8]byte{0xcd}})

@@ -124,9 +124,17 @@ func (e *explainer) sum(path []trail.Segment) (parts []*part) {
 		kind            Kind
 		function, under string
 	}
-	byKey := map[key]*part{}
+	type place struct {
+		stack *trail.Stack
+		state trail.State
+	}
+	byKey, causes := map[key]*part{}, map[place]Cause{}
 	for _, s := range path {
-		c := e.classify(s)
+		c, known := causes[place{s.Stack, s.State}]
+		if !known {
+			c = e.classify(s)
+			causes[place{s.Stack, s.State}] = c
+		}
 		k := key{c.Kind, c.Function, c.under}
 		if c.Kind == Runnable || c.Kind == GC { // where that happens to a request is chance
 			k = key{kind: c.Kind}
