@@ -65,6 +65,9 @@ var errRecorderFailed = errors.New("the flight recorder has failed; Status says 
 func (s *Session) holdRecording(end int64) (recorder *stream, replay func(engine.Sink), err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.stopped { // since the caller entered
+		return nil, nil, ErrStopped
+	}
 	if s.cfg.Recorder != nil && s.paused.Load() {
 		return nil, nil, ErrPaused
 	}
