@@ -1,6 +1,7 @@
 package session
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
@@ -30,6 +31,11 @@ func (s *Session) openContinuous(starting bool) error {
 	})
 	for _, ev := range s.cfg.Events {
 		sub, err := s.subscribe(ev, forProfiles)
+		if errors.Is(err, ErrStopped) { // during Resume
+			s.unsubscribe(subs)
+			subs = s.continuous
+			return err
+		}
 		if err != nil && starting && s.cfg.Engine != engine.Auto && ev.Kind != event.Runtime && ev.Kind != event.Wall {
 			denied := !s.engineRuns()
 			cpuOnly := s.cfg.Engine == engine.Timer || s.cfg.Engine == engine.Runtime
@@ -56,7 +62,7 @@ func (s *Session) openContinuous(starting bool) error {
 	if err != nil && starting && s.cfg.RecorderInCode && s.cfg.EngineInCode {
 		return fmt.Errorf("flight recorder: %w", err)
 	}
-	if err != nil {
+	if err != nil && !errors.Is(err, ErrStopped) {
 		s.faults.add(Gap{Fault: true, Gap: engine.Gap{What: "the flight recorder", Why: err.Error()}})
 	}
 	return nil
@@ -128,10 +134,11 @@ func (s *Session) Resume() error {
 		if !s.paused.Load() {
 			return nil, nil
 		}
-		defer s.paused.Store(false)
 		s.checkRights()
 		s.faults.forgetEvents()
-		return nil, s.openContinuous(false)
+		err := s.openContinuous(false)
+		s.paused.Store(err != nil)
+		return nil, err
 	})
 }
 

@@ -1,6 +1,8 @@
 package session
 
 import (
+	"errors"
+
 	"github.com/selfperf/selfperf/internal/engine"
 	"github.com/selfperf/selfperf/internal/engine/budget"
 	"github.com/selfperf/selfperf/internal/event"
@@ -35,7 +37,7 @@ func (s *Session) subscribe(ev event.Event, why purpose) (sub *subscription, err
 			s.list(st)
 		}
 	})
-	if err != nil && s.cfg.Engine == engine.Auto && ev.Kind == event.CPU && ev.User == ev.Kernel {
+	if err != nil && !errors.Is(err, ErrStopped) && s.cfg.Engine == engine.Auto && ev.Kind == event.CPU && ev.User == ev.Kernel {
 		err = s.openRuntimeEngine(sub, why, err)
 	}
 	return sub, err

@@ -63,6 +63,9 @@ func (s *Session) prepareWall(st *stream) {
 // they and wall time get their samples from. Where the continuous events have none, a helper
 // stream is open for as long as it is needed.
 func (s *Session) assignRoles() {
+	if s.stopped {
+		return
+	}
 	s.assignRole(capture.Wall, event.Wall, "wall", s.store.Stats().Watched > 0 && !s.paused.Load())
 	hasWall := s.find(func(st *stream) bool { return st.event.Kind == event.Wall && st.source != nil }) != nil
 	s.assignRole(capture.CPU, event.CPU, "cpu", hasWall && s.cfg.Engine != engine.Runtime && s.platform.layout != nil)

@@ -153,6 +153,9 @@ func (c *child) stop(p *profiler.Profiler) error {
 	err := p.Stop(context.Background())
 	status := p.Status()
 	c.starts.Add(1)
+	if len(status.Events) == 0 {
+		return fmt.Errorf("the profiler has lost its events:\n%v", status)
+	}
 	c.samples.Add(status.Events[0].Samples)
 	if strings.Contains(status.String(), "panic") || status.Exporters[0].Failed > 0 {
 		err = errors.Join(err, fmt.Errorf("the profiler had a fault:\n%v", status))
