@@ -23,6 +23,11 @@ type counters struct {
 
 type schedstat struct{ ran, waited time.Duration }
 
+// Stolen returns the time that a hypervisor has taken from all processors.
+func Stolen() time.Duration {
+	return time.Duration(number(fields("/proc/stat"), 8)) * 10 * time.Millisecond
+}
+
 func readCounters() counters {
 	c := counters{at: time.Now(), threads: make(map[string]schedstat)}
 	files, _ := filepath.Glob("/proc/self/task/*/schedstat")
@@ -36,7 +41,7 @@ func readCounters() counters {
 		c.cpu += time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 	}
 	c.pressure = time.Duration(number(fields("/proc/pressure/cpu"), 4)) * time.Microsecond
-	c.stolen = time.Duration(number(fields("/proc/stat"), 8)) * 10 * time.Millisecond
+	c.stolen = Stolen()
 	vmstat := fields("/proc/vmstat")
 	for i, name := range vmstat {
 		if name == "pgmigrate_success" || name == "thp_collapse_alloc" {

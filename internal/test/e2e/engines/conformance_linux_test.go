@@ -103,7 +103,7 @@ func testTotals(t *testing.T, engine profiler.Engine) {
 }
 
 func measureTotals(t *testing.T, m *testenv.Measurement, engine profiler.Engine, hz int) {
-	zero := load.OpenZero(t)
+	zero, stolen := load.OpenZero(t), testenv.Stolen()
 	var inKernel, inGo time.Duration
 	result := e2e.Profile(t, func() {
 		clock.CPUTimeOf(func() {
@@ -120,6 +120,9 @@ func measureTotals(t *testing.T, m *testenv.Measurement, engine profiler.Engine,
 		// a deviation of 5 ticks, or 1.2% of the total.
 		margin = 0.05
 	}
+	// A perf event's clock runs on in stolen time. The total stays true, but the load can then get
+	// what the rest of the process has used.
+	margin += float64(min(testenv.Stolen()-stolen, max(0, result.CPU-inKernel-inGo))) / float64(inKernel+inGo)
 	e2e.Near(m, "the total of the load's stacks", cpu.With("load.For").Value(), inKernel+inGo, ofStacks(engine, margin))
 	e2e.Near(m, "the time in system calls", cpu.Tagged("read").With("syscall.Read", "load.(*ZeroReader).Read", "load.For").Value(), inKernel, ofStacks(engine, 0.1))
 	e2e.Near(m, "the time in Go", cpu.Tagged("compute").With("load.Spin", "load.Compute", "load.For").Value(), inGo, ofStacks(engine, 0.1))
