@@ -4,29 +4,20 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ianlancetaylor/demangle"
+	"github.com/selfperf/selfperf/internal/code/symbol/demangle"
 )
-
-// maxNameBits cuts a demangled name at 1<<maxNameBits bytes. A short mangled
-// name can stand for an exponentially long one.
-const maxNameBits = 10
 
 // readable returns the name of a symbol as its author would write it, without
 // parameter types.
-func readable(symbol string) (name string) {
+func readable(symbol string) string {
 	if base, ok := strings.CutSuffix(symbol, pltSuffix); ok {
 		return readable(base) + pltSuffix
 	}
-	defer func() {
-		if recover() != nil { // the demangler is not hardened
-			name = symbol
-		}
-	}()
-	name = demangle.Filter(withoutClone(symbol), demangle.NoParams, demangle.NoEnclosingParams, demangle.MaxLength(maxNameBits))
-	if name == "" {
-		return symbol
+	symbol = withoutClone(symbol)
+	if name, ok := demangle.Name(symbol); ok {
+		return name
 	}
-	return strings.ToValidUTF8(name, "\uFFFD")
+	return strings.ToValidUTF8(symbol, "\uFFFD")
 }
 
 // withoutClone drops the suffixes that compilers give to the copies and parts

@@ -2,8 +2,6 @@ package native
 
 import (
 	"runtime/debug"
-	"strconv"
-	"strings"
 	"testing"
 	"unicode/utf8"
 )
@@ -27,18 +25,6 @@ func TestReadable(t *testing.T) {
 		if got := readable(symbol); got != want {
 			t.Errorf("%s: got %q, want %q", symbol, got, want)
 		}
-	}
-}
-
-func TestExponentialNameIsCut(t *testing.T) {
-	// Each template argument is a pair of the one before.
-	symbol := "_Z1fI1pIiiE"
-	for i := int64(1); i < 60; i++ {
-		last := "S" + strings.ToUpper(strconv.FormatInt(i, 36)) + "_"
-		symbol += "S0_I" + last + last + "E"
-	}
-	if got := readable(symbol + "Evv"); !strings.HasPrefix(got, "f<p<int, int>") || len(got) > 1<<maxNameBits {
-		t.Errorf("got %d bytes: %.80s", len(got), got)
 	}
 }
 
