@@ -3,7 +3,6 @@ module github.com/selfperf/selfperf
 go 1.26.0
 
 require (
-	github.com/cilium/ebpf v0.19.0
 	github.com/google/pprof v0.0.0-20250820193118-f64d9cf942d6
 	go.opentelemetry.io/otel v1.38.0
 	go.opentelemetry.io/otel/metric v1.38.0

@@ -4,13 +4,10 @@
 package goprof
 
 import (
-	"maps"
-	"slices"
 	"time"
 
-	"github.com/google/pprof/profile"
-
 	"github.com/selfperf/selfperf/internal/code/symbol/golang"
+	"github.com/selfperf/selfperf/internal/model"
 	"github.com/selfperf/selfperf/internal/sample"
 )
 
@@ -21,40 +18,42 @@ const idle = time.Hour
 type converter struct {
 	// depth is the number of functions from which a stack has lost its root. The
 	// runtime does not mark that.
-	depth  int
-	widths map[*profile.Location]int // functions at each address; -1 outside Go
-	stack  sample.Stack
+	depth     int
+	locations []model.Location
+	widths    []int // the number of functions at each location; -1 outside Go
+	stack     sample.Stack
 }
 
-func newConverter(depth int) *converter {
-	return &converter{depth: depth, widths: map[*profile.Location]int{}}
+func newConverter(p *model.Profile, depth int) *converter {
+	return &converter{depth: depth, locations: p.Locations, widths: make([]int, len(p.Locations))}
 }
 
 // convert returns a record that the next call overwrites.
-func (c *converter) convert(s *profile.Sample, count, value int64) *sample.Stack {
+func (c *converter) convert(s *model.Sample) *sample.Stack {
 	c.stack = sample.Stack{
-		Meta:   sample.Meta{Count: count, Value: value, Tags: appendTags(c.stack.Tags[:0], s.Label)},
-		Frames: c.appendFrames(c.stack.Frames[:0], s.Location),
+		Meta:   sample.Meta{Count: s.Count, Value: s.Value, Tags: appendTags(c.stack.Tags[:0], s.Tags)},
+		Frames: c.appendFrames(c.stack.Frames[:0], s.Stack),
 	}
 	return &c.stack
 }
 
-func (c *converter) appendFrames(frames []sample.Frame, locations []*profile.Location) []sample.Frame {
+func (c *converter) appendFrames(frames []sample.Frame, stack []int32) []sample.Frame {
 	functions, covered := 0, 0
-	for _, l := range locations {
-		functions += max(len(l.Line), 1)
+	for _, index := range stack {
+		l := &c.locations[index]
+		functions += max(len(l.Lines), 1)
 		// Where a function is inlined in itself, pprof splits one frame into
 		// several locations. The first one's address stands for them all.
 		if covered > 0 {
-			covered -= len(l.Line)
+			covered -= len(l.Lines)
 			continue
 		}
-		kind, width := sample.Go, c.width(l)
+		kind, width := sample.Go, c.width(index)
 		if width < 0 {
 			kind = sample.Native
 		}
-		covered = width - len(l.Line)
-		frames = append(frames, sample.Frame{Addr: l.Address, Kind: kind})
+		covered = width - len(l.Lines)
+		frames = append(frames, sample.Frame{Addr: l.Addr, Kind: kind})
 	}
 	if functions >= c.depth {
 		frames = append(frames, sample.Frame{Kind: sample.Truncated})
@@ -62,27 +61,22 @@ func (c *converter) appendFrames(frames []sample.Frame, locations []*profile.Loc
 	return frames
 }
 
-func (c *converter) width(l *profile.Location) int {
-	width, ok := c.widths[l]
-	if !ok {
-		width = -1
-		if lines, ok := golang.Lines(l.Address, false); ok {
-			width = len(lines)
+func (c *converter) width(index int32) int {
+	if c.widths[index] == 0 {
+		c.widths[index] = -1
+		if lines, ok := golang.Lines(c.locations[index].Addr, false); ok {
+			c.widths[index] = len(lines)
 		}
-		c.widths[l] = width
 	}
-	return width
+	return c.widths[index]
 }
 
-func appendTags(tags sample.Tags, labels map[string][]string) sample.Tags {
-	if len(labels) == 0 {
-		return tags
-	}
-	for i, key := range slices.Sorted(maps.Keys(labels)) {
+func appendTags(tags sample.Tags, labels []model.Tag) sample.Tags {
+	for i, label := range labels {
 		if i == sample.MaxTags {
 			return sample.AppendMore(tags)
 		}
-		tags = sample.AppendTag(tags, key, labels[key][0])
+		tags = sample.AppendTag(tags, label.Key, label.Value)
 	}
 	return tags
 }

@@ -7,9 +7,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/google/pprof/profile"
-
 	"github.com/selfperf/selfperf/internal/engine"
+	"github.com/selfperf/selfperf/internal/export/pprofdec"
+	"github.com/selfperf/selfperf/internal/model"
 	"github.com/selfperf/selfperf/internal/platform/clock"
 	"github.com/selfperf/selfperf/internal/sample"
 )
@@ -121,28 +121,26 @@ func (s *cpuStream) deliverSamples(data []byte) (total int64) {
 	if len(data) == 0 {
 		return 0
 	}
-	p, err := parse(data)
+	p, err := pprofdec.Read(data)
 	if err != nil {
 		s.problem = fmt.Errorf("reading the runtime's CPU profile: %w", err)
 		return 0
 	}
-	c := newConverter(cpuDepth)
-	for _, one := range p.Sample {
-		count, value := one.Value[0], one.Value[1]
-		total += value
-		if isLost(one) {
-			s.sink.Lost(count, value)
+	c := newConverter(p, cpuDepth)
+	for i := range p.Samples {
+		one := &p.Samples[i]
+		if total += one.Value; len(one.Stack) == 1 && isLost(p.Locations[one.Stack[0]]) {
+			s.sink.Lost(one.Count, one.Value)
 		} else {
-			s.sink.Stack(c.convert(one, count, value))
+			s.sink.Stack(c.convert(one))
 		}
 	}
 	return total
 }
 
-// isLost reports whether s stands for an overflow of the runtime's buffer.
-func isLost(s *profile.Sample) bool {
-	return len(s.Location) == 1 && len(s.Location[0].Line) == 1 &&
-		s.Location[0].Line[0].Function.Name == "runtime/pprof.lostProfileEvent"
+// isLost reports whether l stands for an overflow of the runtime's buffer.
+func isLost(l model.Location) bool {
+	return len(l.Lines) == 1 && l.Lines[0].Function == "runtime/pprof.lostProfileEvent"
 }
 
 func (s *cpuStream) Info() engine.Info {

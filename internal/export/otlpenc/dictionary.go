@@ -8,6 +8,7 @@ import (
 	semconv "go.opentelemetry.io/otel/semconv/v1.37.0"
 	"google.golang.org/protobuf/encoding/protowire"
 
+	"github.com/selfperf/selfperf/internal/export/wire"
 	"github.com/selfperf/selfperf/internal/intern"
 	"github.com/selfperf/selfperf/internal/model"
 )
@@ -18,7 +19,7 @@ type table struct {
 	field   protowire.Number
 	twin    func(entry []byte) []byte // if not nil, makes what precedes each entry but the first
 	entries *intern.Table
-	scratch message // for the entry being built
+	scratch wire.Message // for the entry being built
 }
 
 // newTable makes room for so many entries of about that size.
@@ -29,9 +30,9 @@ func newTable(field protowire.Number, entries, size int) *table {
 }
 
 // entry returns an empty message that is valid until the next call.
-func (t *table) entry() message { return t.scratch[:0] }
+func (t *table) entry() wire.Message { return t.scratch[:0] }
 
-func (t *table) add(entry message) uint64 {
+func (t *table) add(entry wire.Message) uint64 {
 	t.scratch = entry
 	n := uint64(t.entries.Add(entry))
 	if t.twin != nil {
@@ -73,7 +74,7 @@ func newDictionary(locations, samples int) *dictionary {
 }
 
 // appendTo writes the dictionary as a field of m.
-func (d *dictionary) appendTo(m message, field protowire.Number) message {
+func (d *dictionary) appendTo(m wire.Message, field protowire.Number) wire.Message {
 	tables := []*table{d.mappings, d.locations, d.functions, d.links, d.strings, d.attributes, d.stacks}
 	size := 0
 	for _, t := range tables {
@@ -84,7 +85,7 @@ func (d *dictionary) appendTo(m message, field protowire.Number) message {
 	m = slices.Grow(protowire.AppendVarint(protowire.AppendTag(m, field, protowire.BytesType), uint64(size)), size)
 	for _, t := range tables {
 		for entry := range t.each {
-			m = m.bytes(t.field, entry)
+			m = m.Bytes(t.field, entry)
 		}
 	}
 	return m
@@ -96,7 +97,7 @@ func (d *dictionary) text(s string) uint64 {
 
 // attribute adds a KeyValueAndUnit.
 func (d *dictionary) attribute(kv attribute.KeyValue) uint64 {
-	return d.attributes.add(d.attributes.entry().varint(1, d.text(string(kv.Key))).bytes(2, anyValue(kv.Value)))
+	return d.attributes.add(d.attributes.entry().Varint(1, d.text(string(kv.Key))).Bytes(2, anyValue(kv.Value)))
 }
 
 // appendTag adds a string attribute to a packed list of them.
@@ -111,8 +112,8 @@ func (d *dictionary) appendTag(list []byte, key attribute.Key, value string) []b
 }
 
 // valueType returns a ValueType.
-func (d *dictionary) valueType(t model.ValueType) message {
-	return message{}.varint(1, d.text(t.Name)).varint(2, d.text(t.Unit))
+func (d *dictionary) valueType(t model.ValueType) wire.Message {
+	return wire.Message{}.Varint(1, d.text(t.Name)).Varint(2, d.text(t.Unit))
 }
 
 // mapping adds a Mapping.
@@ -128,18 +129,18 @@ func (d *dictionary) mapping(m model.Mapping) uint64 {
 		}
 	}
 	return d.mappings.add(d.mappings.entry().
-		varint(1, m.Start).varint(2, m.Limit).varint(3, m.Offset).varint(4, d.text(m.File)).packed(5, attributes))
+		Varint(1, m.Start).Varint(2, m.Limit).Varint(3, m.Offset).Varint(4, d.text(m.File)).Packed(5, attributes))
 }
 
 // location adds a Location, with its Lines and their Functions.
 func (d *dictionary) location(l model.Location, mapping uint64) uint64 {
-	m := d.locations.entry().varint(1, mapping).varint(2, l.Addr)
+	m := d.locations.entry().Varint(1, mapping).Varint(2, l.Addr)
 	buf := &d.small
 	for _, line := range l.Lines {
-		m = m.bytes(3, message(buf[:0]).varint(1, d.function(line)).varint(2, uint64(max(line.Line, 0))))
+		m = m.Bytes(3, wire.Message(buf[:0]).Varint(1, d.function(line)).Varint(2, uint64(max(line.Line, 0))))
 	}
 	if name := frameType(l.Type); name != "" {
-		m = m.packed(4, d.appendTag(buf[:0], semconv.ProfileFrameTypeKey, name))
+		m = m.Packed(4, d.appendTag(buf[:0], semconv.ProfileFrameTypeKey, name))
 	}
 	return d.locations.add(m)
 }
@@ -152,7 +153,7 @@ func (d *dictionary) function(line model.Line) uint64 {
 		systemName = d.text(line.SystemName)
 	}
 	return d.functions.add(d.functions.entry().
-		varint(1, name).varint(2, systemName).varint(3, d.text(line.File)).varint(4, uint64(max(line.StartLine, 0))))
+		Varint(1, name).Varint(2, systemName).Varint(3, d.text(line.File)).Varint(4, uint64(max(line.StartLine, 0))))
 }
 
 // twinFunction returns the Function that goes before another. Parca reads the entry before the one
@@ -164,7 +165,7 @@ func (d *dictionary) twinFunction(function []byte) []byte {
 	if f[2].number == 0 {
 		systemName = f[1].number
 	}
-	return message(d.small[:0]).varint(1, f[1].number).varint(2, systemName).varint(3, f[3].number).varint(4, f[4].number)
+	return wire.Message(d.small[:0]).Varint(1, f[1].number).Varint(2, systemName).Varint(3, f[3].number).Varint(4, f[4].number)
 }
 
 func frameType(t model.FrameType) string {
@@ -187,7 +188,7 @@ func (d *dictionary) link(tags []model.Tag) uint64 {
 		trace == [16]byte{} || span == [8]byte{} {
 		return 0
 	}
-	return d.links.add(d.links.entry().bytes(1, trace[:]).bytes(2, span[:]))
+	return d.links.add(d.links.entry().Bytes(1, trace[:]).Bytes(2, span[:]))
 }
 
 func decodeID(id []byte, tags []model.Tag, key string) bool {

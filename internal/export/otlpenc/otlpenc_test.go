@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/selfperf/selfperf/internal/export/wire"
 	"github.com/selfperf/selfperf/internal/model"
 	"github.com/selfperf/selfperf/internal/test/batchtest"
 )
@@ -55,18 +56,18 @@ func TestLinkedIDsAreSentOnceAsBytes(t *testing.T) {
 }
 
 func TestAnswers(t *testing.T) {
-	partial := message{}.text(9, "from a later version").bytes(1, message{}.varint(1, 3).text(2, "too old"))
+	partial := wire.Message{}.Text(9, "from a later version").Bytes(1, wire.Message{}.Varint(1, 3).Text(2, "too old"))
 	if n, warning, err := ParseResponse(partial); n != 3 || warning != "too old" || err != nil {
 		t.Errorf("ParseResponse = %d, %q, %v", n, warning, err)
 	}
 	if _, _, err := ParseResponse(partial[:len(partial)-1]); err == nil {
 		t.Error("an answer that is cut short was read")
 	}
-	if got := ParseStatus(message{}.varint(1, 3).text(2, "bad")); got != "bad" {
+	if got := ParseStatus(wire.Message{}.Varint(1, 3).Text(2, "bad")); got != "bad" {
 		t.Errorf("ParseStatus = %q", got)
 	}
-	info := message{}.text(1, "type/google.rpc.RetryInfo").bytes(2, message{}.bytes(1, message{}.varint(1, 2).varint(2, 5e8)))
-	if got, _ := ParseRetryInfo(message{}.varint(1, 8).bytes(3, info).bytes(3, message{}.text(1, "type/Other"))); got != 2500*time.Millisecond {
+	info := wire.Message{}.Text(1, "type/google.rpc.RetryInfo").Bytes(2, wire.Message{}.Bytes(1, wire.Message{}.Varint(1, 2).Varint(2, 5e8)))
+	if got, _ := ParseRetryInfo(wire.Message{}.Varint(1, 8).Bytes(3, info).Bytes(3, wire.Message{}.Text(1, "type/Other"))); got != 2500*time.Millisecond {
 		t.Errorf("ParseRetryInfo = %v", got)
 	}
 }
@@ -74,7 +75,7 @@ func TestAnswers(t *testing.T) {
 func FuzzAnswers(f *testing.F) {
 	r := rand.New(rand.NewPCG(1, 1))
 	for range 50 {
-		seed := message{}.bytes(1, message{}.varint(1, r.Uint64()).varint(2, r.Uint64()))
+		seed := wire.Message{}.Bytes(1, wire.Message{}.Varint(1, r.Uint64()).Varint(2, r.Uint64()))
 		seed[r.IntN(len(seed))] ^= byte(r.IntN(2) << r.IntN(8))
 		f.Add([]byte(seed))
 	}

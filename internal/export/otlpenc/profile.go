@@ -13,6 +13,7 @@ import (
 	semconv "go.opentelemetry.io/otel/semconv/v1.37.0"
 	"google.golang.org/protobuf/encoding/protowire"
 
+	"github.com/selfperf/selfperf/internal/export/wire"
 	"github.com/selfperf/selfperf/internal/model"
 )
 
@@ -39,20 +40,20 @@ type profileWriter struct {
 	locations, mappings []uint64
 	threadIDs           map[int32]uint64
 
-	out message
+	out wire.Message
 	// Buffers that each sample uses anew.
 	hits                      []model.Hit
 	stack, attributes, series []byte
-	sample                    message
+	sample                    wire.Message
 }
 
 // encodeProfile returns a Profile, or nil if it would have no samples, and the weight of those.
-func encodeProfile(d *dictionary, r Request, attributes []attribute.KeyValue) (m message, weight int) {
+func encodeProfile(d *dictionary, r Request, attributes []attribute.KeyValue) (m wire.Message, weight int) {
 	p := r.profile
 	w := &profileWriter{
 		dict: d, profile: p, threads: r.options.Threads, unit: 1, threadIDs: map[int32]uint64{},
 		locations: make([]uint64, len(p.Locations)), mappings: make([]uint64, len(p.Mappings)),
-		out: make(message, 0, usualSampleBytes*len(r.samples)),
+		out: make(wire.Message, 0, usualSampleBytes*len(r.samples)),
 	}
 	sampleType, periodType := types(p)
 	if sampleType.Name == "samples" {
@@ -74,9 +75,9 @@ func encodeProfile(d *dictionary, r Request, attributes []attribute.KeyValue) (m
 		start, duration = start.Add(duration), 0
 	}
 	id := binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(nil, rand.Uint64()), rand.Uint64()|1)
-	m = w.out.bytes(1, d.valueType(sampleType)).
-		fixed64(3, uint64(start.UnixNano())).varint(4, uint64(duration)).
-		bytes(5, d.valueType(periodType)).varint(6, uint64(max(p.Period, 1))).bytes(7, id)
+	m = w.out.Bytes(1, d.valueType(sampleType)).
+		Fixed64(3, uint64(start.UnixNano())).Varint(4, uint64(duration)).
+		Bytes(5, d.valueType(periodType)).Varint(6, uint64(max(p.Period, 1))).Bytes(7, id)
 	if len(comments) > 0 {
 		attributes = append(slices.Clip(attributes), attribute.StringSlice("pprof.profile.comment", comments))
 	}
@@ -84,7 +85,7 @@ func encodeProfile(d *dictionary, r Request, attributes []attribute.KeyValue) (m
 	for _, kv := range attributes {
 		indexes = protowire.AppendVarint(indexes, d.attribute(kv))
 	}
-	return m.packed(11, indexes), w.weight
+	return m.Packed(11, indexes), w.weight
 }
 
 // types returns the sample type and the period type of p. Backends tell profiles apart by the
@@ -156,9 +157,9 @@ func (w *profileWriter) addSample(s *model.Sample) {
 				stack = w.addStack(s.Stack)
 			}
 			link := w.dict.link(s.Tags)
-			w.sample = w.sample[:0].varint(1, stack).packed(2, w.describe(s.Tags, link != 0, tid)).
-				varint(3, link).packed(field, w.series)
-			w.out, w.weight = w.out.bytes(2, w.sample), w.weight+weigh(s)
+			w.sample = w.sample[:0].Varint(1, stack).Packed(2, w.describe(s.Tags, link != 0, tid)).
+				Varint(3, link).Packed(field, w.series)
+			w.out, w.weight = w.out.Bytes(2, w.sample), w.weight+weigh(s)
 		}
 		hits = hits[n:]
 	}
@@ -217,7 +218,7 @@ func (w *profileWriter) addStack(stack []int32) uint64 {
 		}
 		w.stack = protowire.AppendVarint(w.stack, w.locations[i])
 	}
-	return w.dict.stacks.add(w.dict.stacks.entry().packed(1, w.stack))
+	return w.dict.stacks.add(w.dict.stacks.entry().Packed(1, w.stack))
 }
 
 // placeName names a location by where it is. Pyroscope would drop one without a function, and

@@ -13,6 +13,7 @@ import (
 	"go.opentelemetry.io/otel/sdk/resource"
 	semconv "go.opentelemetry.io/otel/semconv/v1.37.0"
 
+	"github.com/selfperf/selfperf/internal/export/wire"
 	"github.com/selfperf/selfperf/internal/model"
 )
 
@@ -73,20 +74,20 @@ func (r Request) Encode() (request []byte, weight int) {
 	if profile == nil {
 		return nil, 0
 	}
-	scope := message{}.text(1, ScopeName)
+	scope := wire.Message{}.Text(1, ScopeName)
 	if r.options.Version != "" {
-		scope = scope.text(2, r.options.Version)
+		scope = scope.Text(2, r.options.Version)
 	}
-	scopeProfiles := message{}.bytes(1, scope).bytes(2, profile).text(3, semconv.SchemaURL)
-	var attributes message
+	scopeProfiles := wire.Message{}.Bytes(1, scope).Bytes(2, profile).Text(3, semconv.SchemaURL)
+	var attributes wire.Message
 	for _, kv := range described {
-		attributes = attributes.bytes(1, keyValue(kv))
+		attributes = attributes.Bytes(1, keyValue(kv))
 	}
-	resourceProfiles := message{}.bytes(1, attributes).bytes(2, scopeProfiles)
+	resourceProfiles := wire.Message{}.Bytes(1, attributes).Bytes(2, scopeProfiles)
 	if url := r.resource.SchemaURL(); url != "" {
-		resourceProfiles = resourceProfiles.text(3, url)
+		resourceProfiles = resourceProfiles.Text(3, url)
 	}
-	request = d.appendTo(message{}.bytes(1, resourceProfiles), 2)
+	request = d.appendTo(wire.Message{}.Bytes(1, resourceProfiles), 2)
 	return request, len(request) + max(0, weight-len(profile))
 }
 

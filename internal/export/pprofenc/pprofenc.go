@@ -1,103 +1,120 @@
-// Package pprofenc writes a finished profile in pprof's format.
+// Package pprofenc writes a finished profile in pprof's format. The numbers of the fields are
+// those of profile.proto.
 package pprofenc
 
 import (
 	"compress/gzip"
 	"io"
 
-	"github.com/google/pprof/profile"
+	"google.golang.org/protobuf/encoding/protowire"
 
+	"github.com/selfperf/selfperf/internal/export/wire"
 	"github.com/selfperf/selfperf/internal/model"
 )
 
 // Write writes p to w, gzipped.
 func Write(w io.Writer, p *model.Profile) error {
-	// Not Profile.Write, which drops the error of the last bytes, and would let
-	// a full disk pass unnoticed.
 	zw, _ := gzip.NewWriterLevel(w, gzip.BestSpeed) // the level is valid
-	if err := Build(p).WriteUncompressed(zw); err != nil {
-		return err
-	}
-	return zw.Close()
-}
-
-// Build converts p. Its samples may share their label maps.
-func Build(p *model.Profile) *profile.Profile {
-	out := &profile.Profile{
-		PeriodType:    valueType(p.ValueType),
-		Period:        p.Period,
-		TimeNanos:     p.Start.UnixNano(),
-		DurationNanos: int64(p.Duration),
-		Comments:      p.Comments,
-	}
+	e := encoder{to: zw, indexes: map[string]uint64{}, functions: map[model.Line]uint64{}}
+	e.text("")
 	// pprof picks a sample type by its name, so none may appear twice.
-	if p.CountType.Name != "" && p.CountType.Name != p.ValueType.Name {
-		out.SampleType = append(out.SampleType, valueType(p.CountType))
+	counted := p.CountType.Name != "" && p.CountType.Name != p.ValueType.Name
+	if counted {
+		e.add(1, e.valueType(p.CountType))
 	}
-	out.SampleType = append(out.SampleType, valueType(p.ValueType))
-	addLocations(out, p)
-	addSamples(out, p)
-	return out
+	e.add(1, e.valueType(p.ValueType))
+	e.addSamples(p, counted)
+	e.addLocations(p)
+	e.add(11, e.valueType(p.ValueType))
+	e.out = e.out.Varint(9, uint64(p.Start.UnixNano())).Varint(10, uint64(p.Duration)).Varint(12, uint64(p.Period))
+	for _, comment := range p.Comments {
+		e.out = e.out.OneofVarint(13, e.text(comment))
+	}
+	for _, s := range e.strings {
+		e.add(6, []byte(s))
+	}
+	_, _ = zw.Write(e.out)
+	return zw.Close() // which repeats the error of any write
 }
 
-func valueType(t model.ValueType) *profile.ValueType {
-	return &profile.ValueType{Type: t.Name, Unit: t.Unit}
+// encoder passes on what it has written in pieces, so that it never holds a whole profile.
+type encoder struct {
+	to  io.Writer
+	out wire.Message
+
+	strings   []string
+	indexes   map[string]uint64     // of strings
+	functions map[model.Line]uint64 // their IDs
+	mappings  uint64                // so far
+
+	scratch [96]byte // for a message without others inside
 }
 
-func addLocations(out *profile.Profile, p *model.Profile) {
-	mappings := addMappings(out, p)
-	functions := map[model.Line]*profile.Function{}
-	locations := make([]profile.Location, len(p.Locations))
+func (e *encoder) add(field protowire.Number, m wire.Message) {
+	if e.out = e.out.Bytes(field, m); len(e.out) > 32<<10 {
+		_, _ = e.to.Write(e.out)
+		e.out = e.out[:0]
+	}
+}
+
+// small returns an empty message that is valid until the next call.
+func (e *encoder) small() wire.Message { return e.scratch[:0] }
+
+//go:noinline
+func (e *encoder) text(s string) uint64 {
+	index, ok := e.indexes[s]
+	if !ok {
+		index = uint64(len(e.strings))
+		e.indexes[s], e.strings = index, append(e.strings, s)
+	}
+	return index
+}
+
+func (e *encoder) valueType(t model.ValueType) wire.Message {
+	return e.small().Varint(1, e.text(t.Name)).Varint(2, e.text(t.Unit))
+}
+
+func (e *encoder) addSamples(p *model.Profile, counted bool) {
+	var m wire.Message
+	var list []byte
+	for i := range p.Samples {
+		s := &p.Samples[i]
+		list = list[:0]
+		for _, index := range s.Stack {
+			list = protowire.AppendVarint(list, uint64(index)+1)
+		}
+		if m = m[:0].Packed(1, list); counted {
+			m = m.OneofVarint(2, uint64(s.Count))
+		}
+		m = m.OneofVarint(2, uint64(s.Value))
+		for _, tag := range s.Tags {
+			m = m.Bytes(3, e.small().Varint(1, e.text(tag.Key)).Varint(2, e.text(tag.Value)))
+		}
+		e.add(2, m)
+	}
+}
+
+func (e *encoder) addLocations(p *model.Profile) {
+	mappings := e.addMappings(p)
+	var m wire.Message
 	for i, l := range p.Locations {
-		loc := &locations[i]
-		*loc = profile.Location{ID: uint64(i + 1), Address: l.Addr, Mapping: mappings.of(l)}
+		m = m[:0].Varint(1, uint64(i+1)).Varint(2, mappings.of(l)).Varint(3, l.Addr)
 		for _, line := range l.Lines {
-			key := line
-			key.Line = 0
-			fn := functions[key]
-			if fn == nil {
-				fn = &profile.Function{
-					ID:   uint64(len(out.Function) + 1),
-					Name: line.Function, SystemName: line.SystemName, Filename: line.File, StartLine: line.StartLine,
-				}
-				functions[key] = fn
-				out.Function = append(out.Function, fn)
-			}
-			loc.Line = append(loc.Line, profile.Line{Function: fn, Line: line.Line})
+			id := e.function(line)
+			m = m.Bytes(4, e.small().Varint(1, id).Varint(2, uint64(line.Line)))
 		}
-		out.Location = append(out.Location, loc)
+		e.add(4, m)
 	}
 }
 
-func addSamples(out *profile.Profile, p *model.Profile) {
-	type tagSlice struct {
-		first *model.Tag
-		n     int
+func (e *encoder) function(f model.Line) uint64 {
+	f.Line = 0
+	id := e.functions[f]
+	if id == 0 {
+		id = uint64(len(e.functions) + 1)
+		e.functions[f] = id
+		e.add(5, e.small().Varint(1, id).Varint(2, e.text(f.Function)).Varint(3, e.text(f.SystemName)).
+			Varint(4, e.text(f.File)).Varint(5, uint64(f.StartLine)))
 	}
-	labels := map[tagSlice]map[string][]string{}
-	samples := make([]profile.Sample, len(p.Samples))
-	for i, s := range p.Samples {
-		sample := &samples[i]
-		sample.Value = []int64{s.Count, s.Value}[2-len(out.SampleType):]
-		sample.Location = make([]*profile.Location, len(s.Stack))
-		for j, index := range s.Stack {
-			sample.Location[j] = out.Location[index]
-		}
-		if len(s.Tags) > 0 {
-			key := tagSlice{&s.Tags[0], len(s.Tags)}
-			if labels[key] == nil {
-				labels[key] = labelMap(s.Tags)
-			}
-			sample.Label = labels[key]
-		}
-		out.Sample = append(out.Sample, sample)
-	}
-}
-
-func labelMap(tags []model.Tag) map[string][]string {
-	labels := make(map[string][]string, len(tags))
-	for _, t := range tags {
-		labels[t.Key] = []string{t.Value}
-	}
-	return labels
+	return id
 }

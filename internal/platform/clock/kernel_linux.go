@@ -1,8 +1,9 @@
 package clock
 
 import (
-	"fmt"
 	"os"
+	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -26,10 +27,11 @@ func NamespaceOffset() int64 { return namespaceOffset() }
 
 var namespaceOffset = sync.OnceValue(func() int64 {
 	text, _ := os.ReadFile("/proc/self/timens_offsets") // missing where there are no such namespaces
-	var name string
-	var seconds, nanoseconds int64
-	if _, err := fmt.Sscan(string(text), &name, &seconds, &nanoseconds); err != nil {
+	fields := strings.Fields(string(text))              // the first line is the monotonic clock's: its name, seconds, nanoseconds
+	if len(fields) < 3 {
 		return 0
 	}
-	return seconds*1e9 + nanoseconds // the first line is the monotonic clock's
+	offset, _ := time.ParseDuration(fields[1] + "s")
+	nanoseconds, _ := strconv.ParseInt(fields[2], 10, 64)
+	return int64(offset) + nanoseconds
 })

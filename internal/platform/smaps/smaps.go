@@ -12,6 +12,7 @@ import (
 // Mapping is one entry of the file.
 type Mapping struct {
 	Start, End uint64
+	Rights     string // such as "rw-p"
 	Name       string // a path, a word in brackets, or empty
 	Resident   int64  // bytes
 }
@@ -32,18 +33,22 @@ func Each(r io.Reader, yield func(Mapping)) error {
 			}
 			m = Mapping{}
 		} else if len(line) > 0 && (line[0] < 'A' || line[0] > 'Z') { // the name of each field is a capital's
-			m = parseHeader(string(line))
+			m = ParseHeader(string(line))
 		}
 	}
 	return lines.Err()
 }
 
-// parseHeader reads "START-END PERMISSIONS OFFSET DEVICE INODE   NAME".
-func parseHeader(line string) (m Mapping) {
+// ParseHeader reads "START-END PERMISSIONS OFFSET DEVICE INODE   NAME", which is also a line of
+// /proc/PID/maps.
+func ParseHeader(line string) (m Mapping) {
 	fields := strings.SplitN(line, " ", 6)
 	start, end, _ := strings.Cut(fields[0], "-")
 	m.Start, _ = strconv.ParseUint(start, 16, 64)
 	m.End, _ = strconv.ParseUint(end, 16, 64)
+	if len(fields) > 1 {
+		m.Rights = fields[1]
+	}
 	if len(fields) == 6 {
 		m.Name = strings.TrimLeft(fields[5], " ")
 	}

@@ -21,7 +21,7 @@ func TestWhatTheKernelWritesIsRead(t *testing.T) {
 	var want, got []Mapping
 	for i := range 200 {
 		start := r.Uint64() >> (1 + r.IntN(40))
-		want = append(want, Mapping{start, start + 4096, []string{"", "[heap]", "/lib/a  b.so (deleted)", "[anon: Go: heap]"}[i%4], r.Int64N(1<<30) << 10})
+		want = append(want, Mapping{start, start + 4096, "rw-p", []string{"", "[heap]", "/lib/a  b.so (deleted)", "[anon: Go: heap]"}[i%4], r.Int64N(1<<30) << 10})
 	}
 	if err := Each(strings.NewReader(text(want)), func(m Mapping) { got = append(got, m) }); err != nil || !slices.Equal(got, want) {
 		t.Errorf("%v: got %v", err, got)
@@ -29,7 +29,7 @@ func TestWhatTheKernelWritesIsRead(t *testing.T) {
 }
 
 func FuzzEach(f *testing.F) {
-	f.Add(text([]Mapping{{1, 2, "[heap]", 4096}}))
+	f.Add(text([]Mapping{{1, 2, "rw-p", "[heap]", 4096}}))
 	f.Fuzz(func(t *testing.T, file string) {
 		_ = Each(strings.NewReader(file), func(m Mapping) {
 			if m.End <= m.Start || m.Resident < 0 {

@@ -11,8 +11,9 @@ import (
 	"slices"
 	"unsafe"
 
-	"github.com/cilium/ebpf/asm"
 	"golang.org/x/sys/unix"
+
+	"github.com/selfperf/selfperf/internal/engine/probe/bpf/asm"
 )
 
 // taskLayout says where the kernel keeps what the probe needs of a thread. It

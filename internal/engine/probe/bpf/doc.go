@@ -3,8 +3,8 @@
 // has mapped. It exists on Linux 5.10 and later, on amd64 and arm64.
 //
 // The program is assembled by [Load], with the offsets of this binary and this
-// kernel as constants. Only the assembler of cilium/ebpf is used: its loader
-// would add a megabyte to every binary, for six commands of bpf(2).
+// kernel as constants. A library for that, and for six commands of bpf(2),
+// would add over a megabyte to every binary.
 //
 // # Why it is safe
 //

@@ -6,8 +6,9 @@ import (
 	"os"
 	"unsafe"
 
-	"github.com/cilium/ebpf/asm"
 	"golang.org/x/sys/unix"
+
+	"github.com/selfperf/selfperf/internal/engine/probe/bpf/asm"
 )
 
 // generator writes the program of one probe. The comment on [sample.Raw] says
@@ -36,7 +37,7 @@ func (g *generator) entry() {
 		g.weigh(leave)
 	}
 
-	g.emit(asm.FnGetSmpProcessorId.Call())
+	g.emit(asm.FnGetSmpProcessorID.Call())
 	g.move(r1, r0)
 	g.call(g.claimSlot())
 	g.move(r9, r0)
@@ -77,6 +78,7 @@ func (g *generator) entry() {
 	}
 }
 
+//go:noinline
 func (g *generator) controlField(r asm.Register, offset uintptr) {
 	g.emit(asm.LoadMapValue(r, g.controlMap.fd, uint32(offset)))
 }
@@ -187,7 +189,7 @@ func (g *generator) userRegisters() {
 // kernelSections adds what only the kernel knows. But for the tick, its walk begins at the
 // registers of the context, so it has no frames of BPF.
 func (g *generator) kernelSections() {
-	fill := func(helper asm.BuiltinFunc, size int, done label) {
+	fill := func(helper asm.Helper, size int, done label) {
 		g.atCursor(r2, done)
 		g.move(r1, rContext)
 		g.constant(r3, int64(size))

@@ -7,8 +7,9 @@ import (
 	"sync/atomic"
 	"unsafe"
 
-	"github.com/cilium/ebpf/asm"
 	"golang.org/x/sys/unix"
+
+	"github.com/selfperf/selfperf/internal/engine/probe/bpf/asm"
 )
 
 // recorder is a buffer in which new records replace the oldest. All CPUs write

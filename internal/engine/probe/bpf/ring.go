@@ -6,8 +6,9 @@ import (
 	"os"
 	"sync/atomic"
 
-	"github.com/cilium/ebpf/asm"
 	"golang.org/x/sys/unix"
+
+	"github.com/selfperf/selfperf/internal/engine/probe/bpf/asm"
 )
 
 // ring is a BPF ring buffer. Programs on any CPU append to it, and fail when it

@@ -6,7 +6,7 @@ import (
 	"sort"
 	"unsafe"
 
-	"github.com/cilium/ebpf/asm"
+	"github.com/selfperf/selfperf/internal/engine/probe/bpf/asm"
 
 	"github.com/selfperf/selfperf/internal/sample"
 )
@@ -119,15 +119,21 @@ const (
 	localBuffer = -48 // 32 bytes
 )
 
+//go:noinline
 func (g *generator) get(r asm.Register, f field) { g.load(r, rSlot, int(f)) }
+
+//go:noinline
 func (g *generator) set(f field, r asm.Register) { g.store(rSlot, int(f), r) }
 
 // assign, copyField and flag spoil r5.
+//
+//go:noinline
 func (g *generator) assign(f field, n int) {
 	g.constant(r5, int64(n))
 	g.set(f, r5)
 }
 
+//go:noinline
 func (g *generator) copyField(to, from field) {
 	g.get(r5, from)
 	g.set(to, r5)
@@ -238,6 +244,8 @@ func (g *generator) endSection(section int) {
 
 // step declares a function of a slot. It returns 0 if its body runs to the end,
 // and 1 if that jumps to stop.
+//
+//go:noinline
 func (g *generator) step(body func(stop label)) label {
 	return g.function(func() {
 		stop := g.label()
@@ -251,6 +259,8 @@ func (g *generator) step(body func(stop label)) label {
 }
 
 // run calls a step on this slot.
+//
+//go:noinline
 func (g *generator) run(step label) {
 	g.get(r1, fIndex)
 	g.call(step)

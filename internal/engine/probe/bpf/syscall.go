@@ -10,8 +10,9 @@ import (
 	"strings"
 	"unsafe"
 
-	"github.com/cilium/ebpf/asm"
 	"golang.org/x/sys/unix"
+
+	"github.com/selfperf/selfperf/internal/engine/probe/bpf/asm"
 )
 
 // The structs in this file are the leading fields of members of union bpf_attr.
@@ -133,13 +134,9 @@ func (r *resources) newProgram(kind uint32, a *assembler) int {
 	if r.err != nil {
 		return -1
 	}
-	code, err := a.finish()
-	if err != nil {
-		r.err = err
-		return -1
-	}
+	code := a.finish()
 	attr := programAttr{
-		kind: kind, length: uint32(len(code) / asm.InstructionSize), code: &code[0],
+		kind: kind, length: uint32(len(code) / asm.Size), code: &code[0],
 		licence: unsafe.StringData("Dual MIT/GPL\x00"), name: objectName(),
 	}
 	if len(a.functions) > 0 {

@@ -8,8 +8,9 @@ import (
 	"slices"
 	"unsafe"
 
-	"github.com/cilium/ebpf/asm"
 	"golang.org/x/sys/unix"
+
+	"github.com/selfperf/selfperf/internal/engine/probe/bpf/asm"
 
 	"github.com/selfperf/selfperf/internal/platform/clock"
 )

@@ -15,8 +15,9 @@ import (
 	"time"
 	"unsafe"
 
-	"github.com/cilium/ebpf/asm"
 	"golang.org/x/sys/unix"
+
+	"github.com/selfperf/selfperf/internal/engine/probe/bpf/asm"
 
 	"github.com/selfperf/selfperf/internal/platform/clock"
 )

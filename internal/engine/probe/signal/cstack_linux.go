@@ -6,7 +6,6 @@ import (
 	"bytes"
 	"debug/elf"
 	"encoding/binary"
-	"fmt"
 	"hash/maphash"
 	"io"
 	"os"
@@ -19,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/selfperf/selfperf/internal/platform/clock"
+	"github.com/selfperf/selfperf/internal/platform/smaps"
 )
 
 // span is a range of addresses.
@@ -57,13 +57,8 @@ func (f *stackFinder) listRegions(maxAge time.Duration) []region {
 		text, _ := os.ReadFile("/proc/self/maps") // without it no stack is found
 		f.regions, f.regionsAt = f.regions[:0], now
 		for line := range strings.Lines(string(text)) {
-			var r region
-			if _, err := fmt.Sscanf(line, "%x-%x %s", &r.lo, &r.hi, &r.rights); err == nil {
-				if at := strings.IndexAny(line, "/["); at >= 0 {
-					r.name = strings.TrimSpace(line[at:])
-				}
-				f.regions = append(f.regions, r)
-			}
+			m := smaps.ParseHeader(strings.TrimSpace(line))
+			f.regions = append(f.regions, region{span: span{m.Start, m.End}, rights: m.Rights, name: m.Name})
 		}
 	}
 	return f.regions
