@@ -49,7 +49,7 @@ type config struct {
 	history       string
 	historyMax    int64
 	slowThreshold time.Duration
-	onSlow        func(SlowRequest)
+	onSlow        func(*Profiler) // calls the function from WithSlowRequestFunc until Stop
 	exporters     []exporter.Exporter
 	noOTLP        bool
 	meters        metric.MeterProvider

@@ -81,8 +81,8 @@ func (m *middleware) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	tags := append(room[:0], labels.Label{Key: methodKey, Value: method})
 	if route != "" {
 		tags = append(tags, labels.Label{Key: routeKey, Value: route})
-	} else if store := runningStore(); store != nil && m.mux == nil {
-		store.Unrouted()
+	} else if s := runningSession(); s != nil && m.mux == nil {
+		s.Store().Unrouted()
 	}
 	ctx, served := beginRequest(r.Context(), m.threshold, capture.Request{ID: m.idOf(r), Name: method}, tags)
 	inner := r.WithContext(ctx)

@@ -98,7 +98,7 @@ func start(opts []Option) (*Profiler, error) {
 	}
 	p.delivery = queue.New(queue.Config{Logger: cfg.Logger}, exporters...)
 	if cfg.onSlow != nil {
-		go p.callOnSlow(cfg.onSlow)
+		go cfg.onSlow(p)
 	}
 	p.session.Run(p.delivery.Send)
 	if p.history.Dir != "" {

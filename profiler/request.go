@@ -68,7 +68,8 @@ func beginRequest(ctx context.Context, threshold time.Duration, r capture.Reques
 	var s serving
 	var requests *labels.Ledger
 	var ticket labels.Ticket
-	if store := runningStore(); store != nil {
+	if session := runningSession(); session != nil {
+		store := session.Store()
 		threshold, requests = thresholdOrDefault(threshold), &store.Requests
 		if span := trace.SpanContextFromContext(ctx); span.IsValid() {
 			r.TraceID, r.SpanID = span.TraceID(), span.SpanID()
@@ -76,7 +77,7 @@ func beginRequest(ctx context.Context, threshold time.Duration, r capture.Reques
 		if outer, _ := ctx.Value(watchKey{}).(watched); outer.served && outer.watch.Join(threshold, r) {
 			s.watch = outer.watch
 		} else if store.Served(); threshold > 0 {
-			s.watch, s.began = store.Begin(threshold, r), true
+			s.watch, s.began = session.Watch(threshold, r), true
 			ctx, ticket = context.WithValue(ctx, watchKey{}, watched{watch: s.watch, served: true}), s.watch.Ticket()
 		} else if r.ID != "" {
 			ctx = context.WithValue(ctx, watchKey{}, watched{id: r.ID})
@@ -90,8 +91,8 @@ func beginRequest(ctx context.Context, threshold time.Duration, r capture.Reques
 
 // runningLedger returns the ledger of requests, or nil.
 func runningLedger() *labels.Ledger {
-	if store := runningStore(); store != nil {
-		return &store.Requests
+	if s := runningSession(); s != nil {
+		return &s.Store().Requests
 	}
 	return nil
 }

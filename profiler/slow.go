@@ -10,6 +10,7 @@ import (
 	"github.com/selfperf/selfperf/internal/model"
 	"github.com/selfperf/selfperf/internal/platform/bubble"
 	"github.com/selfperf/selfperf/internal/request/capture"
+	"github.com/selfperf/selfperf/internal/session"
 )
 
 // SlowOption is an option of [Start], [Middleware] and [TracerProvider].
@@ -133,11 +134,11 @@ func (p *Profiler) SlowRoutes() (routes []SlowRoute) {
 	return routes
 }
 
-// runningStore returns the store of the running profiler, or nil. A disabled or paused
+// runningSession returns that of the running profiler, or nil. A disabled or paused
 // one has none, since a watched request would start it sampling.
-func runningStore() *capture.Store {
+func runningSession() *session.Session {
 	if p := running.Load(); p.started() && !p.session.Paused() {
-		return p.session.Store()
+		return p.session
 	}
 	return nil
 }

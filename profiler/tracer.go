@@ -12,6 +12,7 @@ import (
 
 	"github.com/selfperf/selfperf/internal/request/capture"
 	"github.com/selfperf/selfperf/internal/request/labels"
+	"github.com/selfperf/selfperf/internal/session"
 )
 
 // profileIDKey is the span attribute by which Grafana knows that a span has a profile.
@@ -87,9 +88,9 @@ func (t *tracer) Start(ctx context.Context, name string, opts ...trace.SpanStart
 	own := inner.SpanContext()
 	info.TraceID, info.SpanID, info.Linked = own.TraceID(), own.SpanID(), own.IsValid() && inner.IsRecording()
 
-	if store := runningStore(); store != nil {
-		info.Ledger = &store.Spans
-		ctx = s.startWatch(ctx, store, parent, &info, opts)
+	if in := runningSession(); in != nil {
+		info.Ledger = &in.Store().Spans
+		ctx = s.startWatch(ctx, in, parent, &info, opts)
 	}
 	if info.Linked || s.watch != nil {
 		ctx, s.labels = labels.StartSpan(ctx, &info)
@@ -114,7 +115,7 @@ type span struct {
 
 // startWatch begins to watch the span if it is a request, or tells the request
 // that is already watched which trace it belongs to.
-func (s *span) startWatch(ctx context.Context, store *capture.Store, parent trace.Span, info *labels.SpanInfo, opts []trace.SpanStartOption) context.Context {
+func (s *span) startWatch(ctx context.Context, in *session.Session, parent trace.Span, info *labels.SpanInfo, opts []trace.SpanStartOption) context.Context {
 	threshold := thresholdOrDefault(s.provider.threshold)
 	outer, _ := ctx.Value(watchKey{}).(watched)
 	if threshold <= 0 && !outer.served {
@@ -135,9 +136,9 @@ func (s *span) startWatch(ctx context.Context, store *capture.Store, parent trac
 		return ctx
 	}
 	if outer.id == "" {
-		store.Served()
+		in.Store().Served()
 	}
-	s.watch = store.Begin(threshold, request)
+	s.watch = in.Watch(threshold, request)
 	info.Request = s.watch.Ticket()
 	return context.WithValue(ctx, watchKey{}, watched{watch: s.watch, served: served})
 }

@@ -1,10 +1,8 @@
 package unwind
 
 import (
-	"cmp"
 	"errors"
 	"io"
-	"slices"
 	"sort"
 )
 
@@ -70,7 +68,7 @@ func (f *frames) buildIndex() error {
 			f.index = append(f.index, e)
 		}
 	})
-	slices.SortFunc(f.index, func(a, b indexEntry) int { return cmp.Compare(a.addr(), b.addr()) })
+	sort.Slice(f.index, func(i, j int) bool { return f.index[i].addr() < f.index[j].addr() })
 	cache.addIndex(f)
 	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/binary"
 	"slices"
+	"sort"
 	"time"
 
 	"github.com/selfperf/selfperf/internal/model"
@@ -127,7 +128,9 @@ func (iv *Interval) addHits(p *model.Profile, sampleOf []int32, start int64) {
 		}
 	}
 	for _, s := range p.Samples {
-		slices.SortStableFunc(s.Hits, func(a, b model.Hit) int { return cmp.Compare(a.Offset, b.Offset) })
+		if hits := s.Hits; len(hits) > 1 {
+			sort.SliceStable(hits, func(i, j int) bool { return hits[i].Offset < hits[j].Offset })
+		}
 	}
 }
 

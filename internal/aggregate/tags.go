@@ -2,7 +2,6 @@ package aggregate
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -41,8 +40,7 @@ func (x texts) tags(raw sample.Tags) []model.Tag {
 			tags = append(tags, model.Tag{Key: x.text(tag.Key, tag.KeyCut), Value: x.text(tag.Value, tag.ValueCut)})
 		}
 	}
-	slices.SortStableFunc(tags, func(a, b model.Tag) int { return strings.Compare(a.Key, b.Key) })
-	return slices.Clip(slices.CompactFunc(tags, func(a, b model.Tag) bool { return a.Key == b.Key }))
+	return model.SortTags(tags)
 }
 
 func (x texts) text(raw []byte, cut bool) string {

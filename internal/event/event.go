@@ -33,11 +33,11 @@ const (
 	LBR
 )
 
-func callGraphNames() []string { return []string{"auto", "fp", "dwarf", "lbr"} }
+var callGraphNames = []string{"auto", "fp", "dwarf", "lbr"}
 
 func (c CallGraph) String() string {
-	if names := callGraphNames(); int(c) < len(names) {
-		return names[c]
+	if int(c) < len(callGraphNames) {
+		return callGraphNames[c]
 	}
 	return strconv.Itoa(int(c))
 }

@@ -26,42 +26,41 @@ type known struct {
 	period int64 // the default; 0 to sample by frequency
 }
 
-func knownEvents() []known {
-	const ns, count = "nanoseconds", "count"
-	return []known{
-		{"cpu", CPU, ns, 1, 0},
-		{"cpu-clock", CPU, ns, 0, 0},
-		{"task-clock", CPU, ns, 1, 0},
-		{"wall wall-clock", Wall, ns, 0, 0},
-		{"off-cpu offcpu", OffCPU, ns, 3, 1},
+const ns, count = "nanoseconds", "count"
 
-		{"page-faults faults", Software, count, 2, 100},
-		{"context-switches cs", Software, count, 3, 100},
-		{"cpu-migrations migrations", Software, count, 4, 1},
-		{"minor-faults", Software, count, 5, 100},
-		{"major-faults", Software, count, 6, 1},
-		{"alignment-faults", Software, count, 7, 1},
-		{"emulation-faults", Software, count, 8, 1},
+var knownEvents = []known{
+	{"cpu", CPU, ns, 1, 0},
+	{"cpu-clock", CPU, ns, 0, 0},
+	{"task-clock", CPU, ns, 1, 0},
+	{"wall wall-clock", Wall, ns, 0, 0},
+	{"off-cpu offcpu", OffCPU, ns, 3, 1},
 
-		{"cycles cpu-cycles", Hardware, count, 0, 0},
-		{"instructions", Hardware, count, 1, 0},
-		{"cache-references", Hardware, count, 2, 0},
-		{"cache-misses", Hardware, count, 3, 0},
-		{"branches branch-instructions", Hardware, count, 4, 0},
-		{"branch-misses", Hardware, count, 5, 0},
-		{"bus-cycles", Hardware, count, 6, 0},
-		{"stalled-cycles-frontend idle-cycles-frontend", Hardware, count, 7, 0},
-		{"stalled-cycles-backend idle-cycles-backend", Hardware, count, 8, 0},
-		{"ref-cycles", Hardware, count, 9, 0},
+	{"page-faults faults", Software, count, 2, 100},
+	{"context-switches cs", Software, count, 3, 100},
+	{"cpu-migrations migrations", Software, count, 4, 1},
+	{"minor-faults", Software, count, 5, 100},
+	{"major-faults", Software, count, 6, 1},
+	{"alignment-faults", Software, count, 7, 1},
+	{"emulation-faults", Software, count, 8, 1},
 
-		{"heap", Runtime, "bytes", 0, 0},
-		{"allocs", Runtime, "bytes", 0, 0},
-		{"mutex", Runtime, ns, 0, 0},
-		{"block", Runtime, ns, 0, 0},
-		{"goroutine goroutines", Runtime, count, 0, 0},
-		{"goroutineleak goroutine-leak", Runtime, count, 0, 0},
-		{"resident rss", Runtime, "bytes", 0, 0},
-	}
+	{"cycles cpu-cycles", Hardware, count, 0, 0},
+	{"instructions", Hardware, count, 1, 0},
+	{"cache-references", Hardware, count, 2, 0},
+	{"cache-misses", Hardware, count, 3, 0},
+	{"branches branch-instructions", Hardware, count, 4, 0},
+	{"branch-misses", Hardware, count, 5, 0},
+	{"bus-cycles", Hardware, count, 6, 0},
+	{"stalled-cycles-frontend idle-cycles-frontend", Hardware, count, 7, 0},
+	{"stalled-cycles-backend idle-cycles-backend", Hardware, count, 8, 0},
+	{"ref-cycles", Hardware, count, 9, 0},
+
+	{"heap", Runtime, "bytes", 0, 0},
+	{"allocs", Runtime, "bytes", 0, 0},
+	{"mutex", Runtime, ns, 0, 0},
+	{"block", Runtime, ns, 0, 0},
+	{"goroutine goroutines", Runtime, count, 0, 0},
+	{"goroutineleak goroutine-leak", Runtime, count, 0, 0},
+	{"resident rss", Runtime, "bytes", 0, 0},
 }
 
 func (k known) event() Event {
@@ -77,6 +76,7 @@ func (k known) event() Event {
 	return e
 }
 
+//go:noinline
 func newEvent(base string, kind Kind) Event {
 	return Event{
 		Name: base, Base: base, Unit: "count", Kind: kind, Freq: defaultFreq,
@@ -87,11 +87,11 @@ func newEvent(base string, kind Kind) Event {
 // Known returns every event that has a fixed name, with its defaults.
 func Known() []Event {
 	var events []Event
-	for _, k := range knownEvents() {
+	for _, k := range knownEvents {
 		events = append(events, k.event())
 	}
-	for cache := range cacheNames() {
-		for op := range cacheOps() {
+	for cache := range cacheNames {
+		for op := range cacheOps {
 			events = append(events, cacheEvent(cache, op, false), cacheEvent(cache, op, true))
 		}
 	}
@@ -104,7 +104,7 @@ func spellings() []string {
 	for _, e := range Known() {
 		names = append(names, e.Name)
 	}
-	for _, k := range knownEvents() {
+	for _, k := range knownEvents {
 		names = append(names, strings.Fields(k.names)[1:]...)
 	}
 	return names
@@ -113,7 +113,7 @@ func spellings() []string {
 // Lookup finds a fixed, cache or raw event by a name in lower case.
 func Lookup(name string) (Event, bool) {
 	dashed := strings.ReplaceAll(name, "_", "-")
-	for _, k := range knownEvents() {
+	for _, k := range knownEvents {
 		if slices.Contains(strings.Fields(k.names), dashed) {
 			return k.event(), true
 		}
@@ -136,40 +136,37 @@ func lookupRaw(name string) (Event, bool) {
 }
 
 // cacheNames lists the spellings of each perf_hw_cache_id, the canonical first.
-func cacheNames() [][]string {
-	return [][]string{
-		{"L1-dcache", "l1-d", "l1d", "l1-data"},
-		{"L1-icache", "l1-i", "l1i", "l1-instruction"},
-		{"LLC"},
-		{"dTLB", "d-tlb", "data-tlb"},
-		{"iTLB", "i-tlb", "instruction-tlb"},
-		{"branch", "bpu", "btb"},
-		{"node"},
-	}
+var cacheNames = [][]string{
+	{"L1-dcache", "l1-d", "l1d", "l1-data"},
+	{"L1-icache", "l1-i", "l1i", "l1-instruction"},
+	{"LLC"},
+	{"dTLB", "d-tlb", "data-tlb"},
+	{"iTLB", "i-tlb", "instruction-tlb"},
+	{"branch", "bpu", "btb"},
+	{"node"},
 }
 
 // cacheOps lists each perf_hw_cache_op_id: singular, plural, aliases.
-func cacheOps() [][]string {
-	return [][]string{{"load", "loads", "read"}, {"store", "stores", "write"}, {"prefetch", "prefetches"}}
-}
+var cacheOps = [][]string{{"load", "loads", "read"}, {"store", "stores", "write"}, {"prefetch", "prefetches"}}
 
+//go:noinline
 func cacheEvent(cache, op int, miss bool) Event {
-	suffix, config := cacheOps()[op][1], uint64(cache|op<<8)
+	suffix, config := cacheOps[op][1], uint64(cache|op<<8)
 	if miss {
-		suffix, config = cacheOps()[op][0]+"-misses", config|1<<16
+		suffix, config = cacheOps[op][0]+"-misses", config|1<<16
 	}
-	e := newEvent(cacheNames()[cache][0]+"-"+suffix, Hardware)
+	e := newEvent(cacheNames[cache][0]+"-"+suffix, Hardware)
 	e.Type, e.Config = typeCache, config
 	return e
 }
 
 // lookupCache reads CACHE[-OP][-RESULT], of which one of the last two is needed.
 func lookupCache(name string) (Event, bool) {
-	cache, rest := cutWord(name, cacheNames())
+	cache, rest := cutWord(name, cacheNames)
 	if cache < 0 || rest == "" {
 		return Event{}, false
 	}
-	op, rest := cutWord(rest, cacheOps())
+	op, rest := cutWord(rest, cacheOps)
 	result, rest := cutWord(rest, [][]string{{"refs", "access", "ops"}, {"misses", "miss"}})
 	return cacheEvent(cache, max(op, 0), result == 1), rest == ""
 }

@@ -190,7 +190,7 @@ func unknownEvent(name string) error {
 		return fmt.Errorf("a term belongs between slashes, as in cpu/%s/", name)
 	}
 	var names []string
-	for _, k := range knownEvents() {
+	for _, k := range knownEvents {
 		names = append(names, k.event().Name)
 	}
 	return fmt.Errorf("unknown event %q%s (valid: %s, cache events such as LLC-load-misses, rNNNN, PMU/TERMS/ and SUBSYSTEM:TRACEPOINT)",

@@ -42,7 +42,7 @@ func (t term) selects() bool {
 	}
 	_, named := Lookup(t.key)
 	return named || isWord(t.key) && t.key[0] > '9' &&
-		!slices.Contains(callGraphNames(), t.key) && Suggest(t.key, termNames()) == ""
+		!slices.Contains(callGraphNames, t.key) && Suggest(t.key, termNames()) == ""
 }
 
 func pmuEvent(pmu string, terms []term) (Event, error) {
@@ -78,7 +78,7 @@ func (e *Event) setTerms(terms []term) error {
 				return fmt.Errorf("term %q: %w", t, err)
 			}
 		case e.PMU != "":
-		case slices.Contains(callGraphNames(), t.key):
+		case slices.Contains(callGraphNames, t.key):
 			return fmt.Errorf("unknown term %q; write %q", t.key, "call-graph="+t.key)
 		default:
 			return Unknown("term", t.key, termNames())
@@ -143,9 +143,9 @@ func (e *Event) setRate(setting, value string) (err error) {
 }
 
 func (e *Event) setCallGraph(mode string) error {
-	i := slices.Index(callGraphNames(), mode)
+	i := slices.Index(callGraphNames, mode)
 	if i < 0 {
-		return Unknown("call-graph mode", mode, callGraphNames())
+		return Unknown("call-graph mode", mode, callGraphNames)
 	}
 	if e.CallGraph = CallGraph(i); e.CallGraph == LBR && e.Kind != Hardware {
 		return errors.New("lbr needs a hardware event, such as cycles, on a processor with LBR; use dwarf or fp here")

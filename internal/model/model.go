@@ -4,6 +4,8 @@
 package model
 
 import (
+	"slices"
+	"sort"
 	"strings"
 	"time"
 
@@ -37,6 +39,8 @@ type Profile struct {
 
 // IsLevel reports whether the values are a state at the end of the window, which must not be
 // summed over time.
+//
+//go:noinline
 func (p *Profile) IsLevel() bool {
 	switch strings.TrimPrefix(p.ValueType.Name, IncidentPrefix) {
 	case "inuse_space", "goroutine", "goroutineleak", "resident":
@@ -66,6 +70,12 @@ type Hit struct {
 
 // Tag is a string label.
 type Tag struct{ Key, Value string }
+
+// SortTags sorts tags in place, and keeps the first of equal keys.
+func SortTags(tags []Tag) []Tag {
+	sort.SliceStable(tags, func(i, j int) bool { return tags[i].Key < tags[j].Key })
+	return slices.Clip(slices.CompactFunc(tags, func(a, b Tag) bool { return a.Key == b.Key }))
+}
 
 // Keys of the tags that link a sample to a span. The IDs are in hexadecimal.
 const (

@@ -32,7 +32,7 @@ func (s *Session) pollAll() time.Duration {
 			st.call(func() { wait = min(wait, st.source.Poll()) })
 		}
 	}
-	return max(min(wait, s.noteSlow(began)), 0)
+	return max(min(wait, s.noteSlow(began, began-slowLag)), 0)
 }
 
 // pollThreads comes before any samples are read, so that their threads and

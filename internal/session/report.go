@@ -101,32 +101,38 @@ func (s *Session) describe(st *stream) engine.Info {
 // gaps lists each thing that is missing once.
 func (s *Session) gaps() []Gap {
 	var gaps []Gap
-	add := func(name string, st *stream) {
-		for _, gap := range s.describe(st).Gaps {
-			at := slices.IndexFunc(gaps, func(g Gap) bool { return g.Gap == gap })
-			if at < 0 {
-				at, gaps = len(gaps), append(gaps, Gap{Gap: gap})
-			}
-			gaps[at].Events = append(gaps[at].Events, name)
-		}
-	}
 	for _, sub := range s.continuous {
-		add(sub.event.Name, sub.stream)
-		for _, gap := range sub.pace.gaps() {
-			gaps = append(gaps, Gap{Gap: gap, Events: []string{sub.event.Name}})
-		}
+		gaps = addGaps(gaps, sub.event.Name, s.describe(sub.stream).Gaps)
+		gaps = addGaps(gaps, sub.event.Name, sub.pace.gaps())
 	}
 	for _, st := range s.streams {
+		name := "CPU samples for wall time"
 		switch {
 		case st.purpose == forRecorder:
-			add("flight recorder", st)
-		case st.purpose == forHelp && st.role == capture.Wall:
-			add("wall time of slow requests", st)
-		case st.purpose == forHelp:
-			add("CPU samples for wall time", st)
+			name = "flight recorder"
+		case st.purpose != forHelp:
+			continue
+		case st.role == capture.Wall:
+			name = "wall time of slow requests"
 		}
+		gaps = addGaps(gaps, name, s.describe(st).Gaps)
 	}
-	return slices.Concat(gaps, s.routeGap(), s.faults.list())
+	return append(append(gaps, s.routeGap()...), s.faults.list()...)
+}
+
+//go:noinline
+func addGaps(gaps []Gap, event string, more []engine.Gap) []Gap {
+	for i := range more {
+		at := 0
+		for at < len(gaps) && gaps[at].Gap != more[i] {
+			at++
+		}
+		if at == len(gaps) {
+			gaps = append(gaps, Gap{Gap: more[i]})
+		}
+		gaps[at].Events = append(gaps[at].Events, event)
+	}
+	return gaps
 }
 
 // String says what is missing, why, and how to get it.

@@ -72,6 +72,7 @@ type Session struct {
 	names      *native.Symbolizer
 	symbolizer *symbol.Symbolizer
 	store      *capture.Store
+	watcher    atomic.Pointer[watcher] // nil until a request is watched
 	deliver    func(...*model.Batch)
 	began      moment
 	cost       atomic.Int64 // CPU time of our own goroutines, and of the streams that were closed
@@ -216,7 +217,7 @@ func (s *Session) Stop(ctx context.Context) {
 	s.contain("the last profiles", func() {
 		s.measure(func() {
 			last := s.unsubscribe(s.discardLate(ctx, s.sampled()))
-			s.locked(func() { s.store.Collect(s.ended.monotonic, s.ended.monotonic) })
+			s.locked(func() { s.noteSlow(s.ended.monotonic, s.ended.monotonic) })
 			s.settle()
 			s.publish(last)
 			s.finishTaps()

@@ -10,11 +10,33 @@ import (
 	"github.com/selfperf/selfperf/internal/request/capture"
 )
 
-// noteSlow follows a poll of all streams that began at the given time. It hands
-// the cutter the slow requests whose samples have all come, and returns how long
-// the others can wait.
-func (s *Session) noteSlow(polled int64) time.Duration {
-	waiting, admitted := s.store.Collect(polled, polled-slowLag)
+// Watch is [capture.Store.Begin].
+func (s *Session) Watch(threshold time.Duration, r capture.Request) *capture.Watch {
+	if s.watcher.Load() == nil {
+		s.watcher.Store(&watcher{wall.Follow, s.collect, s.makeCaptures})
+	}
+	return s.store.Begin(threshold, r)
+}
+
+// watcher leads to the code that follows, captures and explains requests. Only [Session.Watch]
+// names that code, so the linker leaves it out of a program that watches none.
+type watcher struct {
+	follow       func(wall.Config) (engine.Stream, error)
+	collect      func(now, passed int64) time.Duration
+	makeCaptures func()
+}
+
+// noteSlow follows a poll of all streams. It hands the cutter the slow requests that had ended
+// by the time passed, and returns how long the others can wait.
+func (s *Session) noteSlow(now, passed int64) time.Duration {
+	if w := s.watcher.Load(); w != nil {
+		return w.collect(now, passed)
+	}
+	return time.Hour
+}
+
+func (s *Session) collect(now, passed int64) time.Duration {
+	waiting, admitted := s.store.Collect(now, passed)
 	if admitted {
 		select {
 		case s.admitted <- struct{}{}:
@@ -32,13 +54,17 @@ const slowLag = int64(2 * wall.Lag)
 
 // settle makes captures of the slow requests that were admitted. It runs without the mutex.
 func (s *Session) settle() {
-	s.contain("a slow request", func() {
-		s.flushRuntimeEngine()
-		s.store.Settle(s.locked, s.symbolizer, func(c *capture.Capture) {
-			if s.cfg.OnSlow != nil {
-				s.cfg.OnSlow(c)
-			}
-		})
+	if w := s.watcher.Load(); w != nil {
+		s.contain("a slow request", w.makeCaptures)
+	}
+}
+
+func (s *Session) makeCaptures() {
+	s.flushRuntimeEngine()
+	s.store.Settle(s.locked, s.symbolizer, func(c *capture.Capture) {
+		if s.cfg.OnSlow != nil {
+			s.cfg.OnSlow(c)
+		}
 	})
 }
 

@@ -43,6 +43,7 @@ type stream struct {
 	stack    sample.Stack
 }
 
+//go:noinline
 func (s *Session) newStream(ev event.Event, why purpose) *stream {
 	st := &stream{session: s, event: ev, purpose: why, role: capture.Other}
 	if ev.Kind == event.Runtime && strings.HasPrefix(ev.Base, "goroutine") {

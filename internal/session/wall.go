@@ -17,7 +17,7 @@ func (s *Session) openWall(st *stream) (err error) {
 		Layout: s.platform.layout, Code: stitch.Process{Maps: s.maps}, Memory: s.platform.reader(),
 	}
 	if st.purpose == forHelp {
-		st.source, err = wall.Follow(c)
+		st.source, err = s.watcher.Load().follow(c)
 		if s.cfg.Engine == engine.Runtime {
 			st.gaps = []engine.Gap{{
 				What: "the order of running code", Why: "the runtime engine's samples have no times", Fix: "leave the engine on auto", Chosen: true,
@@ -66,7 +66,7 @@ func (s *Session) assignRoles() {
 	if s.stopped {
 		return
 	}
-	s.assignRole(capture.Wall, event.Wall, "wall", s.store.Stats().Watched > 0 && !s.paused.Load())
+	s.assignRole(capture.Wall, event.Wall, "wall", s.watcher.Load() != nil && !s.paused.Load())
 	hasWall := s.find(func(st *stream) bool { return st.event.Kind == event.Wall && st.source != nil }) != nil
 	s.assignRole(capture.CPU, event.CPU, "cpu", hasWall && s.cfg.Engine != engine.Runtime && s.platform.layout != nil)
 }

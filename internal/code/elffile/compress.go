@@ -59,21 +59,14 @@ func (s *Section) Inflate(file io.ReaderAt) (io.Reader, error) {
 	}
 	// The standard library's zstd can be reached only through debug/elf. So that is
 	// shown a file of our own making, which has this one section.
-	head, err := binary.Append(nil, le, struct {
-		elf.Header64
-		elf.Section64
-	}{
-		elf.Header64{
-			Ident:   [16]byte{0x7f, 'E', 'L', 'F', byte(elf.ELFCLASS64), byte(elf.ELFDATA2LSB), byte(elf.EV_CURRENT)},
-			Version: uint32(elf.EV_CURRENT), Shoff: HeaderSize, Shentsize: SectionSize, Shnum: 1,
-		},
-		elf.Section64{
-			Type: uint32(elf.SHT_PROGBITS), Flags: uint64(elf.SHF_COMPRESSED), Off: HeaderSize + SectionSize, Size: s.Size,
-		},
-	})
-	if err != nil {
-		return nil, err
-	}
+	head := make([]byte, HeaderSize+SectionSize)
+	copy(head, []byte{0x7f, 'E', 'L', 'F', byte(elf.ELFCLASS64), byte(elf.ELFDATA2LSB), byte(elf.EV_CURRENT)})
+	head[eVersion], head[eShoff], head[eShentsize], head[eShnum] = byte(elf.EV_CURRENT), HeaderSize, SectionSize, 1
+	section := head[HeaderSize:] // sh_type, sh_flags, sh_offset, sh_size
+	le.PutUint32(section[4:], uint32(elf.SHT_PROGBITS))
+	le.PutUint64(section[8:], uint64(elf.SHF_COMPRESSED))
+	le.PutUint64(section[24:], HeaderSize+SectionSize)
+	le.PutUint64(section[32:], s.Size)
 	f, err := elf.NewFile(ReaderFunc(func(p []byte, off int64) (int, error) {
 		if off < int64(len(head)) {
 			return bytes.NewReader(head).ReadAt(p, off)

@@ -21,6 +21,12 @@ const (
 	SectionSize = 64 // Elf64_Shdr
 )
 
+// Offsets in Elf64_Ehdr.
+const (
+	eMachine, eVersion, ePhoff, eShoff                = 18, 20, 32, 40
+	ePhentsize, ePhnum, eShentsize, eShnum, eShstrndx = 54, 56, 58, 60, 62
+)
+
 const maxSegments = 128
 
 // ErrDamaged is the error for a file whose contents make no sense.
@@ -35,8 +41,10 @@ type Header struct {
 	Machine  elf.Machine
 	Segments []elf.ProgHeader
 
-	raw elf.Header64
+	raw [HeaderSize]byte
 }
+
+func (h *Header) half(offset int) int { return int(le.Uint16(h.raw[offset:])) }
 
 // ReadHeader reads the headers at the start of r.
 func ReadHeader(r io.ReaderAt) (*Header, error) {
@@ -50,16 +58,12 @@ func ReadHeader(r io.ReaderAt) (*Header, error) {
 	if elf.Class(buf[elf.EI_CLASS]) != elf.ELFCLASS64 || elf.Data(buf[elf.EI_DATA]) != elf.ELFDATA2LSB {
 		return nil, errors.New("not a 64-bit little-endian ELF file")
 	}
-	h := new(Header)
-	if _, err := binary.Decode(buf[:], le, &h.raw); err != nil {
-		return nil, err
-	}
-	h.Machine = elf.Machine(h.raw.Machine)
-	if h.raw.Phnum > 0 && h.raw.Phentsize != SegmentSize {
+	h := &Header{Machine: elf.Machine(le.Uint16(buf[eMachine:])), raw: buf}
+	if h.half(ePhnum) > 0 && h.half(ePhentsize) != SegmentSize {
 		return nil, damaged("program headers of the wrong size")
 	}
 	var err error
-	if h.Segments, err = ReadSegments(r, h.raw.Phoff, uint64(h.raw.Phnum)); err != nil {
+	if h.Segments, err = ReadSegments(r, le.Uint64(buf[ePhoff:]), uint64(h.half(ePhnum))); err != nil {
 		return nil, err
 	}
 	return h, nil

@@ -30,18 +30,18 @@ type Sections []Section
 
 // ReadSections reads the section headers of the file whose header is h.
 func (h *Header) ReadSections(r io.ReaderAt) (Sections, error) {
-	count := int(h.raw.Shnum)
+	count := h.half(eShnum)
 	if count == 0 {
 		return nil, nil
 	}
-	if h.raw.Shentsize != SectionSize || count > maxSections || int(h.raw.Shstrndx) >= count {
+	if h.half(eShentsize) != SectionSize || count > maxSections || h.half(eShstrndx) >= count {
 		return nil, damaged("impossible section headers")
 	}
 	table := make([]byte, count*SectionSize)
-	if err := ReadAt(r, table, h.raw.Shoff); err != nil {
+	if err := ReadAt(r, table, le.Uint64(h.raw[eShoff:])); err != nil {
 		return nil, err
 	}
-	entry := table[int(h.raw.Shstrndx)*SectionSize:]
+	entry := table[h.half(eShstrndx)*SectionSize:]
 	names := make([]byte, min(le.Uint64(entry[32:]), maxSectionNames))
 	if err := ReadAt(r, names, le.Uint64(entry[24:])); err != nil {
 		return nil, err
@@ -61,11 +61,12 @@ func (h *Header) ReadSections(r io.ReaderAt) (Sections, error) {
 
 // Section returns the section of that name, or nil if the file has no bytes for it.
 func (all Sections) Section(name string) *Section {
-	i := slices.IndexFunc(all, func(s Section) bool { return s.Name == name && s.Type != elf.SHT_NOBITS })
-	if i < 0 {
-		return nil
+	for i := range all {
+		if all[i].Name == name && all[i].Type != elf.SHT_NOBITS {
+			return &all[i]
+		}
 	}
-	return &all[i]
+	return nil
 }
 
 // Linked returns the section that s refers to, or nil.

@@ -208,6 +208,7 @@ func (b *builder) add(t model.FrameType, mapping int32, addr uint64, lines []mod
 	return int32(len(b.locations) - 1)
 }
 
+//go:noinline
 func (b *builder) mapping(m model.Mapping, known bool) int32 {
 	if !known {
 		return model.NoMapping

@@ -38,18 +38,21 @@ type source interface {
 	stop()
 }
 
+// typeNames has the name of each event's count, and the name and unit of its value.
+var typeNames = map[string][3]string{
+	"heap":          {"inuse_objects", "inuse_space", "bytes"},
+	"allocs":        {"alloc_objects", "alloc_space", "bytes"},
+	"mutex":         {"contentions", "delay", "nanoseconds"},
+	"block":         {"contentions", "delay", "nanoseconds"},
+	"goroutine":     {"samples", "goroutine", "count"},
+	"goroutineleak": {"samples", "goroutineleak", "count"},
+	"resident":      {"samples", "resident", "bytes"},
+}
+
 // Types returns what the counts and values of an event mean. It reports false
 // for an event that [Profiles.Open] does not know.
 func Types(event string) (count, value model.ValueType, ok bool) {
-	names, ok := map[string][3]string{
-		"heap":          {"inuse_objects", "inuse_space", "bytes"},
-		"allocs":        {"alloc_objects", "alloc_space", "bytes"},
-		"mutex":         {"contentions", "delay", "nanoseconds"},
-		"block":         {"contentions", "delay", "nanoseconds"},
-		"goroutine":     {"samples", "goroutine", "count"},
-		"goroutineleak": {"samples", "goroutineleak", "count"},
-		"resident":      {"samples", "resident", "bytes"},
-	}[event]
+	names, ok := typeNames[event]
 	return model.ValueType{Name: names[0], Unit: "count"}, model.ValueType{Name: names[1], Unit: names[2]}, ok
 }
 

@@ -46,7 +46,9 @@ func (o *onCPU) observe(s *sample.Stack) {
 		return
 	}
 	if len(o.recent) == 0 || (len(o.recent) < maxRecent && s.Time-o.recent[o.next].Time < reach+int64(Lag)) {
-		o.recent = slices.Insert(o.recent, o.next, sample.Stack{})
+		o.recent = append(o.recent, sample.Stack{})
+		copy(o.recent[o.next+1:], o.recent[o.next:])
+		o.recent[o.next] = sample.Stack{}
 	}
 	copyStack(&o.recent[o.next], s.Meta, s.Frames)
 	o.next = (o.next + 1) % len(o.recent)

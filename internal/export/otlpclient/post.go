@@ -7,8 +7,8 @@ import (
 	"errors"
 	"io"
 	"maps"
+	"net"
 	"net/http"
-	"net/http/httptrace"
 	"net/url"
 	"sync/atomic"
 	"time"
@@ -27,6 +27,8 @@ type Poster struct {
 	client http.Client
 	own    *http.Transport // nil if the client is the program's
 	url    string
+
+	answered atomic.Bool // the last request was, so its connection may still be open
 }
 
 // NewPoster uses the program's client, or else a transport of its own, which adapt completes.
@@ -73,10 +75,7 @@ func checkRedirect(next *http.Request, via []*http.Request) error {
 
 // Post returns the response, and as much of its body as came. more is headers for this request alone.
 func (p *Poster) Post(ctx context.Context, body []byte, more http.Header) (*http.Response, []byte, *Failure) {
-	var reused atomic.Bool
-	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
-		GotConn: func(c httptrace.GotConnInfo) { reused.Store(c.Reused) },
-	})
+	warm := p.answered.Load()
 	req, err := http.NewRequestWithContext(ctx, http.MethodPost, p.url, bytes.NewReader(body))
 	if err != nil {
 		return nil, nil, &Failure{Kind: Permanent, Summary: "cannot make a request", Detail: withoutURL(err)}
@@ -87,10 +86,10 @@ func (p *Poster) Post(ctx context.Context, body []byte, more http.Header) (*http
 		req.Host = host
 	}
 	resp, err := p.client.Do(req)
-	if err != nil {
+	if p.answered.Store(err == nil); err != nil {
 		// An old connection may just have been closed by the other side.
 		kind := Unreachable
-		if reused.Load() {
+		if op, ok := errors.AsType[*net.OpError](err); warm && (!ok || op.Op != "dial") {
 			kind = Unanswered
 		}
 		return nil, nil, &Failure{Kind: kind, Summary: "no answer from the backend", Detail: withoutURL(err)}

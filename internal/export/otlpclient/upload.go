@@ -146,6 +146,8 @@ func (u *upload) stepBack() (bytes int) {
 }
 
 // split puts the halves of the first request in its place, if it has halves.
+//
+//go:noinline
 func (u *upload) split() bool {
 	first, second, ok := u.todo[0].Split()
 	if ok {

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"path"
 	"slices"
+	"sort"
 	"strings"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -143,9 +144,11 @@ func (w *profileWriter) addSample(s *model.Sample) {
 		w.hits = append(w.hits, model.Hit{Value: rest})
 	}
 	hits := w.hits
-	slices.SortFunc(hits, func(a, b model.Hit) int {
-		return cmp.Or(cmp.Compare(w.thread(a), w.thread(b)), cmp.Compare(a.Offset, b.Offset))
-	})
+	if all := hits; len(all) > 1 {
+		sort.Slice(all, func(i, j int) bool {
+			return cmp.Or(cmp.Compare(w.thread(all[i]), w.thread(all[j])), cmp.Compare(all[i].Offset, all[j].Offset)) < 0
+		})
+	}
 	var stack uint64
 	for len(hits) > 0 {
 		tid, n := w.thread(hits[0]), 1

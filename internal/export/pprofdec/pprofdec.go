@@ -235,8 +235,7 @@ func (d *decoder) tags() []model.Tag {
 			tags = append(tags, model.Tag{Key: d.text(v[1]), Value: d.text(v[2])})
 		}
 	})
-	slices.SortStableFunc(tags, func(a, b model.Tag) int { return strings.Compare(a.Key, b.Key) })
-	tags = slices.Clip(slices.CompactFunc(tags, func(a, b model.Tag) bool { return a.Key == b.Key }))
+	tags = model.SortTags(tags)
 	d.tagSets[string(d.labels)] = tags
 	return tags
 }

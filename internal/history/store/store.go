@@ -188,7 +188,7 @@ func (e Entry) damaged(err error) error {
 func (s *Store) runIDs() ([]string, error) {
 	ids, err := s.list(runsDir)
 	ids = slices.DeleteFunc(ids, func(id string) bool { _, _, ok := parseRunID(id); return !ok })
-	slices.SortStableFunc(ids, func(a, b string) int { return cmp.Compare(len(a), len(b)) })
+	sort.SliceStable(ids, func(i, j int) bool { return len(ids[i]) < len(ids[j]) })
 	return ids, err
 }
 

@@ -187,7 +187,7 @@ func (t *tidier) replace(s *stream, from, to int, with ...aged) {
 	for _, p := range with {
 		t.total, t.files = t.total+p.size, t.files+1
 	}
-	s.pieces = slices.Replace(s.pieces, from, to, with...)
+	s.pieces = append(append(s.pieces[:from:from], with...), s.pieces[to:]...)
 }
 
 func (t *tidier) removeIfEmpty(r *Run) {

@@ -168,7 +168,7 @@ func (e *explainer) culprit(g *group, total float64, kind Kind) Culprit {
 			c.Tags = append(c.Tags, tag)
 		}
 	}
-	slices.SortFunc(c.Tags, func(a, b model.Tag) int { return strings.Compare(a.Key, b.Key) })
+	c.Tags = model.SortTags(c.Tags)
 	c.Likely = proven < total/2
 	return c
 }

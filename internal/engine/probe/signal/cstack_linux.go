@@ -4,7 +4,6 @@ package signal
 
 import (
 	"bytes"
-	"debug/elf"
 	"encoding/binary"
 	"hash/maphash"
 	"io"
@@ -17,6 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/selfperf/selfperf/internal/code/elffile"
 	"github.com/selfperf/selfperf/internal/platform/clock"
 	"github.com/selfperf/selfperf/internal/platform/smaps"
 )
@@ -170,15 +170,21 @@ func (f *stackFinder) hasCoroutines() bool {
 
 // mayName reports whether a file imports or exports one of the functions, or does not tell.
 func mayName(file string, functions ...string) bool {
-	f, err := elf.Open(file)
+	f, err := os.Open(file)
 	if err != nil {
 		return true
 	}
 	defer f.Close()
-	section := f.Section(".dynstr")
+	header, err := elffile.ReadHeader(f)
+	if err != nil {
+		return true
+	}
+	sections, _ := header.ReadSections(f)
+	section := sections.Section(".dynstr")
 	if section == nil || section.Size > 32<<20 {
 		return true
 	}
-	names, err := section.Data()
-	return err != nil || slices.ContainsFunc(functions, func(name string) bool { return bytes.Contains(names, []byte(name+"\x00")) })
+	names := make([]byte, section.Size)
+	return elffile.ReadAt(f, names, section.Offset) != nil ||
+		slices.ContainsFunc(functions, func(name string) bool { return bytes.Contains(names, []byte(name+"\x00")) })
 }
