@@ -18,6 +18,7 @@ type sources struct {
 	faults   []engine.Gap // of the environment, which do not
 }
 
+//go:noinline
 func (s *sources) get(variable string) string {
 	s.known = append(s.known, variable)
 	return env.Get(variable)
@@ -45,16 +46,20 @@ func choose[T any](s *sources, into, option *T, optionName, variable string, par
 	if err == nil && check != nil {
 		err = check(value)
 	}
-	switch {
-	case err == nil:
-		*into = value
-		return from
-	case option != nil:
-		s.mistakes = append(s.mistakes, fmt.Errorf("%s: %w", optionName, err))
-	default:
-		s.fault(fmt.Sprintf("the setting %s=%.100q", variable, text), err)
+	if err != nil {
+		s.refuse(option != nil, from, text, err)
+		return ""
 	}
-	return ""
+	*into = value
+	return from
+}
+
+func (s *sources) refuse(inCode bool, from, text string, err error) {
+	if inCode {
+		s.mistakes = append(s.mistakes, fmt.Errorf("%s: %w", from, err))
+	} else {
+		s.fault(fmt.Sprintf("the setting %s=%.100q", from, text), err)
+	}
 }
 
 // checkNames finds variables that look like a slip for one of ours. Others with our prefix may

@@ -58,22 +58,26 @@ func (p *Profiler) registerMetrics(provider metric.MeterProvider, log *slog.Logg
 
 func (in *instruments) observe(o metric.Observer, s Status) {
 	o.ObserveFloat64(in.cpu, s.Cost.Seconds())
-	split := func(counter metric.Int64Observable, of attribute.KeyValue, key string, parts ...count) {
-		for _, part := range parts {
-			o.ObserveInt64(counter, part.n, metric.WithAttributes(of, attribute.String(key, part.what)))
-		}
-	}
 	for _, e := range s.Events {
 		name := attribute.String("selfperf.event", e.Name)
 		o.ObserveInt64(in.samples, e.Samples, metric.WithAttributes(name))
 		o.ObserveFloat64(in.rate, e.Rate, metric.WithAttributes(name))
-		split(in.flawed, name, "selfperf.reason",
+		split(o, in.flawed, name, "selfperf.reason",
 			count{e.Lost, "lost"}, count{e.Truncated, "truncated"}, count{e.Untagged, "untagged"},
 			count{e.TagsCut, "tags_cut"}, count{e.ShedTags, "tags_shed"})
 	}
 	for _, e := range s.Exporters {
 		name := attribute.String("selfperf.exporter", e.Name)
 		o.ObserveInt64(in.queued, e.Queued, metric.WithAttributes(name))
-		split(in.batches, name, "selfperf.outcome", count{e.Exported, "exported"}, count{e.Failed, "failed"}, count{e.Dropped, "dropped"})
+		split(o, in.batches, name, "selfperf.outcome", count{e.Exported, "exported"}, count{e.Failed, "failed"}, count{e.Dropped, "dropped"})
+	}
+}
+
+// split observes the parts of a count, under one key.
+//
+//go:noinline
+func split(o metric.Observer, counter metric.Int64Observable, of attribute.KeyValue, key string, parts ...count) {
+	for _, part := range parts {
+		o.ObserveInt64(counter, part.n, metric.WithAttributes(of, attribute.String(key, part.what)))
 	}
 }

@@ -1,7 +1,7 @@
 package unwind
 
 import (
-	"debug/elf"
+	"github.com/selfperf/selfperf/internal/code/elffile/elf"
 
 	"github.com/selfperf/selfperf/internal/code/elffile"
 )

@@ -31,15 +31,15 @@ func (s *Stats) Add(o Stats) {
 // comments tells a profile's reader of the losses that no frame shows.
 func (s Stats) comments() []string {
 	var comments []string
-	note := func(n int64, what string) {
+	for i, n := range [len(losses)]int64{s.Untagged, s.TagsCut, s.ShedHits, s.ShedTags, s.ShedStacks} {
 		if n > 0 {
-			comments = append(comments, fmt.Sprintf("%s: %d", what, n))
+			comments = append(comments, fmt.Sprintf("samples whose %s: %d", losses[i], n))
 		}
 	}
-	note(s.Untagged, "samples whose tags could not be read")
-	note(s.TagsCut, "samples whose tags were cut to the limits")
-	note(s.ShedHits, "samples whose times were shed at the memory bound")
-	note(s.ShedTags, "samples whose tags were shed at the memory bound")
-	note(s.ShedStacks, "samples whose stacks were shed at the memory bound")
 	return comments
+}
+
+var losses = [...]string{
+	"tags could not be read", "tags were cut to the limits",
+	"times were shed at the memory bound", "tags were shed at the memory bound", "stacks were shed at the memory bound",
 }

@@ -186,7 +186,7 @@ func (s spec) base() (e Event, mods string, err error) {
 }
 
 func unknownEvent(name string) error {
-	if key, _, _ := strings.Cut(name, "="); slices.Contains(termNames(), key) {
+	if key, _, _ := strings.Cut(name, "="); slices.Contains(termNames, key) {
 		return fmt.Errorf("a term belongs between slashes, as in cpu/%s/", name)
 	}
 	var names []string

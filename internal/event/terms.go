@@ -22,13 +22,11 @@ func (t term) String() string {
 	return t.key + "=" + t.value
 }
 
-func termNames() []string {
-	return []string{"freq", "period", "call-graph", "stack-size", "max-stack", "filter", "name"}
-}
+var termNames = []string{"freq", "period", "call-graph", "stack-size", "max-stack", "filter", "name"}
 
 // setting returns the name of a term that is ours, or "" for one that is a PMU's.
 func (t term) setting() string {
-	if key := strings.ReplaceAll(t.key, "_", "-"); slices.Contains(termNames(), key) {
+	if key := strings.ReplaceAll(t.key, "_", "-"); slices.Contains(termNames, key) {
 		return key
 	}
 	return ""
@@ -42,7 +40,7 @@ func (t term) selects() bool {
 	}
 	_, named := Lookup(t.key)
 	return named || isWord(t.key) && t.key[0] > '9' &&
-		!slices.Contains(callGraphNames, t.key) && Suggest(t.key, termNames()) == ""
+		!slices.Contains(callGraphNames, t.key) && Suggest(t.key, termNames) == ""
 }
 
 func pmuEvent(pmu string, terms []term) (Event, error) {
@@ -52,11 +50,11 @@ func pmuEvent(pmu string, terms []term) (Event, error) {
 			continue
 		}
 		if !isWord(t.key) {
-			return Event{}, Unknown("term", t.key, termNames())
+			return Event{}, Unknown("term", t.key, termNames)
 		}
 		value, err := parseNumber(t.value)
 		if !t.bare && err != nil {
-			return Event{}, fmt.Errorf("term %q: want a number of 64 bits at most%s", t, didYouMean(t.key, termNames()))
+			return Event{}, fmt.Errorf("term %q: want a number of 64 bits at most%s", t, didYouMean(t.key, termNames))
 		}
 		own = append(own, Term{Name: t.key, Value: value, Bare: t.bare})
 	}
@@ -81,7 +79,7 @@ func (e *Event) setTerms(terms []term) error {
 		case slices.Contains(callGraphNames, t.key):
 			return fmt.Errorf("unknown term %q; write %q", t.key, "call-graph="+t.key)
 		default:
-			return Unknown("term", t.key, termNames())
+			return Unknown("term", t.key, termNames)
 		}
 		seen[key] = true
 	}

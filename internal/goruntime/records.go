@@ -60,22 +60,24 @@ const (
 // recordLayout holds the offsets in a record. One that is absent is -1.
 type recordLayout struct{ size, stack, count, freed, amount, totalBytes int }
 
+//go:noinline
+func offsetOf(t reflect.Type, name string, want reflect.Type) int {
+	if f, ok := t.FieldByName(name); ok && f.Type == want {
+		return int(f.Offset)
+	}
+	return -1
+}
+
 func layoutOf(typeName, count, freed, amount, totalBytes string) *recordLayout {
 	list, ok := typeNamed("[]profilerecord." + typeName)
 	if !ok {
 		return nil
 	}
 	t := list.Elem()
-	offset := func(name string, want reflect.Type) int {
-		if f, ok := t.FieldByName(name); ok && f.Type == want {
-			return int(f.Offset)
-		}
-		return -1
-	}
 	number := reflect.TypeFor[int64]()
 	l := &recordLayout{
-		int(t.Size()), offset("Stack", reflect.TypeFor[[]uintptr]()),
-		offset(count, number), offset(freed, number), offset(amount, number), offset(totalBytes, number),
+		int(t.Size()), offsetOf(t, "Stack", reflect.TypeFor[[]uintptr]()),
+		offsetOf(t, count, number), offsetOf(t, freed, number), offsetOf(t, amount, number), offsetOf(t, totalBytes, number),
 	}
 	// A further field might point into the heap, which a buffer of numbers must not do.
 	numbers := 0

@@ -35,12 +35,14 @@ func newDraft(run *store.Run, number int, kind string, start, end time.Time) *dr
 	return d
 }
 
+//go:noinline
 func (d *draft) add(part string, p *model.Profile) {
 	if p != nil {
 		d.Files = append(d.Files, store.File{Event: p.Event, Part: part, Profile: p})
 	}
 }
 
+//go:noinline
 func (d *draft) profile(event, part string) *model.Profile {
 	if at := slices.IndexFunc(d.Files, func(f store.File) bool { return f.Event == event && f.Part == part }); at >= 0 {
 		return d.Files[at].Profile
@@ -48,6 +50,7 @@ func (d *draft) profile(event, part string) *model.Profile {
 	return nil
 }
 
+//go:noinline
 func (d *draft) note(format string, args ...any) {
 	d.Notes = append(d.Notes, fmt.Sprintf(format, args...))
 }

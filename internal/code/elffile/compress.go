@@ -1,13 +1,14 @@
 package elffile
 
 import (
-	"bytes"
 	"compress/zlib"
-	"debug/elf"
 	"encoding/binary"
 	"io"
 	"math"
 	"strings"
+
+	"github.com/selfperf/selfperf/internal/code/elffile/elf"
+	"github.com/selfperf/selfperf/internal/code/zstd"
 )
 
 // The older form of compression, in sections named .zdebug_*, is gnuMagic, the size
@@ -16,6 +17,8 @@ const (
 	gnuMagic      = "ZLIB"
 	gnuHeaderSize = 12
 )
+
+const compressionHeaderSize = 24 // Elf64_Chdr
 
 // Compressed reports whether s is compressed, in either form.
 func (s *Section) Compressed() bool {
@@ -57,24 +60,15 @@ func (s *Section) Inflate(file io.ReaderAt) (io.Reader, error) {
 	if s.Flags&elf.SHF_COMPRESSED == 0 {
 		return zlib.NewReader(io.NewSectionReader(raw, gnuHeaderSize, raw.Size()))
 	}
-	// The standard library's zstd can be reached only through debug/elf. So that is
-	// shown a file of our own making, which has this one section.
-	head := make([]byte, HeaderSize+SectionSize)
-	copy(head, []byte{0x7f, 'E', 'L', 'F', byte(elf.ELFCLASS64), byte(elf.ELFDATA2LSB), byte(elf.EV_CURRENT)})
-	head[eVersion], head[eShoff], head[eShentsize], head[eShnum] = byte(elf.EV_CURRENT), HeaderSize, SectionSize, 1
-	section := head[HeaderSize:] // sh_type, sh_flags, sh_offset, sh_size
-	le.PutUint32(section[4:], uint32(elf.SHT_PROGBITS))
-	le.PutUint64(section[8:], uint64(elf.SHF_COMPRESSED))
-	le.PutUint64(section[24:], HeaderSize+SectionSize)
-	le.PutUint64(section[32:], s.Size)
-	f, err := elf.NewFile(ReaderFunc(func(p []byte, off int64) (int, error) {
-		if off < int64(len(head)) {
-			return bytes.NewReader(head).ReadAt(p, off)
-		}
-		return raw.ReadAt(p, off-int64(len(head)))
-	}))
-	if err != nil {
+	var kind [4]byte
+	if err := ReadAt(raw, kind[:], 0); err != nil {
 		return nil, err
 	}
-	return f.Sections[0].Open(), nil
+	switch stream := io.NewSectionReader(raw, compressionHeaderSize, raw.Size()); le.Uint32(kind[:]) {
+	case elf.ELFCOMPRESS_ZLIB:
+		return zlib.NewReader(stream)
+	case elf.ELFCOMPRESS_ZSTD:
+		return zstd.NewReader(stream), nil
+	}
+	return nil, damaged("unknown compression")
 }

@@ -1,7 +1,6 @@
 package mapping
 
 import (
-	"debug/elf"
 	"io"
 	"math"
 	"os"
@@ -10,6 +9,8 @@ import (
 	"strconv"
 	"syscall"
 	"time"
+
+	"github.com/selfperf/selfperf/internal/code/elffile/elf"
 
 	"golang.org/x/sys/unix"
 

@@ -121,6 +121,7 @@ func (b *builder) take(lines []model.Line) []model.Line {
 	return slices.Clip(lines)
 }
 
+//go:noinline
 func (b *builder) named(name string) []model.Line {
 	return b.take(append(b.room(), model.Line{Function: name, SystemName: name}))
 }
@@ -203,6 +204,7 @@ func (b *builder) kept(id int32) int32 {
 	return l
 }
 
+//go:noinline
 func (b *builder) add(t model.FrameType, mapping int32, addr uint64, lines []model.Line) int32 {
 	b.locations = append(b.locations, model.Location{Type: t, Mapping: mapping, Addr: addr, Lines: lines})
 	return int32(len(b.locations) - 1)

@@ -77,6 +77,8 @@ func (o *onCPU) displaced(goroutine uint64, tid int32, now int64) bool {
 }
 
 // await keeps a tick until the samples around it have come.
+//
+//go:noinline
 func (o *onCPU) await(meta sample.Meta, state trail.State, callers []sample.Frame) {
 	if o.count == len(o.pending) {
 		o.pending = append(o.pending, pending{})

@@ -6,7 +6,6 @@ import (
 
 	"go.opentelemetry.io/otel/attribute"
 	semconv "go.opentelemetry.io/otel/semconv/v1.37.0"
-	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/selfperf/selfperf/internal/export/wire"
 	"github.com/selfperf/selfperf/internal/intern"
@@ -16,14 +15,14 @@ import (
 // table is one list of a ProfilesDictionary. An entry is known by its encoding,
 // so none is repeated, and the empty one is number 0.
 type table struct {
-	field   protowire.Number
+	field   int
 	twin    func(entry []byte) []byte // if not nil, makes what precedes each entry but the first
 	entries *intern.Table
 	scratch wire.Message // for the entry being built
 }
 
 // newTable makes room for so many entries of about that size.
-func newTable(field protowire.Number, entries, size int) *table {
+func newTable(field int, entries, size int) *table {
 	t := &table{field: field, entries: intern.New(entries, size)}
 	t.entries.Add(nil)
 	return t
@@ -74,15 +73,15 @@ func newDictionary(locations, samples int) *dictionary {
 }
 
 // appendTo writes the dictionary as a field of m.
-func (d *dictionary) appendTo(m wire.Message, field protowire.Number) wire.Message {
+func (d *dictionary) appendTo(m wire.Message, field int) wire.Message {
 	tables := []*table{d.mappings, d.locations, d.functions, d.links, d.strings, d.attributes, d.stacks}
 	size := 0
 	for _, t := range tables {
 		for entry := range t.each {
-			size += protowire.SizeTag(t.field) + protowire.SizeBytes(len(entry))
+			size += wire.Size(len(entry))
 		}
 	}
-	m = slices.Grow(protowire.AppendVarint(protowire.AppendTag(m, field, protowire.BytesType), uint64(size)), size)
+	m = slices.Grow(m.Header(field, size), size)
 	for _, t := range tables {
 		for entry := range t.each {
 			m = m.Bytes(t.field, entry)
@@ -108,7 +107,7 @@ func (d *dictionary) appendTag(list []byte, key attribute.Key, value string) []b
 		i = d.attribute(key.String(value))
 		d.known[tag] = i
 	}
-	return protowire.AppendVarint(list, i)
+	return wire.Append(list, i)
 }
 
 // valueType returns a ValueType.
@@ -162,10 +161,10 @@ func (d *dictionary) function(line model.Line) uint64 {
 func (d *dictionary) twinFunction(function []byte) []byte {
 	f, _ := parse(function)
 	var systemName uint64
-	if f[2].number == 0 {
-		systemName = f[1].number
+	if f[2].Value == 0 {
+		systemName = f[1].Value
 	}
-	return wire.Message(d.small[:0]).Varint(1, f[1].number).Varint(2, systemName).Varint(3, f[3].number).Varint(4, f[4].number)
+	return wire.Message(d.small[:0]).Varint(1, f[1].Value).Varint(2, systemName).Varint(3, f[3].Value).Varint(4, f[4].Value)
 }
 
 func frameType(t model.FrameType) string {

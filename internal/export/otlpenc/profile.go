@@ -12,7 +12,6 @@ import (
 
 	"go.opentelemetry.io/otel/attribute"
 	semconv "go.opentelemetry.io/otel/semconv/v1.37.0"
-	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/selfperf/selfperf/internal/export/wire"
 	"github.com/selfperf/selfperf/internal/model"
@@ -84,7 +83,7 @@ func encodeProfile(d *dictionary, r Request, attributes []attribute.KeyValue) (m
 	}
 	var indexes []byte
 	for _, kv := range attributes {
-		indexes = protowire.AppendVarint(indexes, d.attribute(kv))
+		indexes = wire.Append(indexes, d.attribute(kv))
 	}
 	return m.Packed(11, indexes), w.weight
 }
@@ -177,13 +176,13 @@ func (w *profileWriter) thread(h model.Hit) int32 {
 
 // measure fills series with the timestamps or the value of hits, and returns
 // the field that it belongs in.
-func (w *profileWriter) measure(hits []model.Hit) protowire.Number {
+func (w *profileWriter) measure(hits []model.Hit) int {
 	w.series = w.series[:0]
 	if w.timed {
 		for _, h := range hits {
 			at := w.profile.Start.UnixNano() + int64(min(max(h.Offset, 0), w.profile.Duration-1))
 			for range w.units(h.Value) {
-				w.series = protowire.AppendFixed64(w.series, uint64(at))
+				w.series = binary.LittleEndian.AppendUint64(w.series, uint64(at))
 			}
 		}
 		return 5
@@ -193,7 +192,7 @@ func (w *profileWriter) measure(hits []model.Hit) protowire.Number {
 		sum += h.Value
 	}
 	if n := w.units(sum); n != 0 {
-		w.series = protowire.AppendVarint(w.series, uint64(n))
+		w.series = wire.Append(w.series, uint64(n))
 	}
 	return 4
 }
@@ -219,7 +218,7 @@ func (w *profileWriter) addStack(stack []int32) uint64 {
 			}
 			w.locations[i] = w.dict.location(l, w.mapping(l.Mapping))
 		}
-		w.stack = protowire.AppendVarint(w.stack, w.locations[i])
+		w.stack = wire.Append(w.stack, w.locations[i])
 	}
 	return w.dict.stacks.add(w.dict.stacks.entry().Packed(1, w.stack))
 }
@@ -258,7 +257,7 @@ func (w *profileWriter) describe(tags []model.Tag, linked bool, tid int32) []byt
 		if w.threadIDs[tid] == 0 {
 			w.threadIDs[tid] = w.dict.attribute(semconv.ThreadID(int(tid)))
 		}
-		list = protowire.AppendVarint(list, w.threadIDs[tid])
+		list = wire.Append(list, w.threadIDs[tid])
 	}
 	if _, taken := lookup(tags, string(semconv.ThreadNameKey)); w.profile.Threads[tid] != "" && !taken {
 		list = w.dict.appendTag(list, semconv.ThreadNameKey, w.profile.Threads[tid])

@@ -4,7 +4,6 @@ import (
 	"math"
 
 	"go.opentelemetry.io/otel/attribute"
-	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/selfperf/selfperf/internal/export/wire"
 )
@@ -21,7 +20,7 @@ func anyValue(v attribute.Value) wire.Message {
 	case attribute.STRING:
 		return m.Text(1, v.AsString())
 	case attribute.BOOL:
-		return m.OneofVarint(2, protowire.EncodeBool(v.AsBool()))
+		return m.OneofVarint(2, wire.Bool(v.AsBool()))
 	case attribute.INT64:
 		return m.OneofVarint(3, uint64(v.AsInt64()))
 	case attribute.FLOAT64:

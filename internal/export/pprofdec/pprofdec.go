@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/selfperf/selfperf/internal/export/wire"
 	"github.com/selfperf/selfperf/internal/model"
 )
 
@@ -50,7 +51,7 @@ func read(data []byte) (*model.Profile, error) {
 		tagSets: map[string][]model.Tag{},
 	}
 	// Fields may come in any order, so each pass takes those that refer to the ones before.
-	for _, pass := range []func(field){d.stringTable, d.header, d.location, d.sample} {
+	for _, pass := range []func(wire.Field){d.stringTable, d.header, d.location, d.sample} {
 		if d.each(data, pass); d.err != nil {
 			return nil, d.err
 		}
@@ -76,22 +77,24 @@ type decoder struct {
 	tagSets     map[string][]model.Tag // by the encoded labels
 
 	values []uint64
-	labels []byte
+	labels wire.Message
 	frames []int32 // the stacks share its memory
 }
 
+//go:noinline
 func (d *decoder) fail(format string, args ...any) {
 	if d.err == nil {
 		d.err = fmt.Errorf(format, args...)
 	}
 }
 
-func (d *decoder) stringTable(f field) {
-	if f.number == 6 {
-		d.strings = append(d.strings, strings.ToValidUTF8(string(f.bytes), "\uFFFD"))
+func (d *decoder) stringTable(f wire.Field) {
+	if f.Number == 6 {
+		d.strings = append(d.strings, strings.ToValidUTF8(string(f.Bytes), "\uFFFD"))
 	}
 }
 
+//go:noinline
 func (d *decoder) text(index uint64) string {
 	if index >= uint64(len(d.strings)) {
 		d.fail("string %d is missing", index)
@@ -100,51 +103,51 @@ func (d *decoder) text(index uint64) string {
 	return d.strings[index]
 }
 
-func (d *decoder) header(f field) {
-	switch f.number {
+func (d *decoder) header(f wire.Field) {
+	switch f.Number {
 	case 1:
-		v := d.numbers(f.bytes)
+		v := d.numbers(f.Bytes)
 		d.types = append(d.types, model.ValueType{Name: d.text(v[1]), Unit: d.text(v[2])})
 	case 3:
-		v := d.numbers(f.bytes)
+		v := d.numbers(f.Bytes)
 		d.mappings[v[1]] = int32(len(d.p.Mappings))
 		d.p.Mappings = append(d.p.Mappings, model.Mapping{Start: v[2], Limit: v[3], Offset: v[4], File: d.text(v[5]), BuildID: d.text(v[6])})
 	case 5:
-		v := d.numbers(f.bytes)
+		v := d.numbers(f.Bytes)
 		name, system := d.text(v[2]), d.text(v[3])
 		d.functions[v[1]] = model.Line{Function: cmp.Or(name, system), SystemName: system, File: d.text(v[4]), StartLine: int64(v[5])}
 	case 9:
-		d.p.Start = time.Unix(0, int64(f.value))
+		d.p.Start = time.Unix(0, int64(f.Value))
 	case 10:
-		d.p.Duration = max(0, time.Duration(f.value))
+		d.p.Duration = max(0, time.Duration(f.Value))
 	case 12:
-		d.p.Period = int64(f.value)
+		d.p.Period = int64(f.Value)
 	case 13:
 		for _, index := range d.repeated(nil, f) {
 			d.p.Comments = append(d.p.Comments, d.text(index))
 		}
 	case 14:
-		d.defaultType = d.text(f.value)
+		d.defaultType = d.text(f.Value)
 	}
 }
 
-func (d *decoder) location(f field) {
-	if f.number != 4 {
+func (d *decoder) location(f wire.Field) {
+	if f.Number != 4 {
 		return
 	}
 	l := model.Location{Mapping: model.NoMapping}
-	d.each(f.bytes, func(f field) {
-		switch f.number {
+	d.each(f.Bytes, func(f wire.Field) {
+		switch f.Number {
 		case 1:
-			d.locations[f.value] = int32(len(d.p.Locations))
+			d.locations[f.Value] = int32(len(d.p.Locations))
 		case 2:
-			if index, ok := d.mappings[f.value]; ok {
+			if index, ok := d.mappings[f.Value]; ok {
 				l.Mapping = index
 			}
 		case 3:
-			l.Addr = f.value
+			l.Addr = f.Value
 		case 4:
-			v := d.numbers(f.bytes)
+			v := d.numbers(f.Bytes)
 			line, ok := d.functions[v[1]]
 			if !ok {
 				d.fail("function %d is missing", v[1])
@@ -187,24 +190,24 @@ func (d *decoder) columns() (count, value int) {
 	return value, value
 }
 
-func (d *decoder) sample(f field) {
-	if f.number != 2 {
+func (d *decoder) sample(f wire.Field) {
+	if f.Number != 2 {
 		return
 	}
-	if cap(d.frames) < len(f.bytes) {
-		d.frames = make([]int32, 0, max(len(f.bytes), min(len(d.data), 16<<10)))
+	if cap(d.frames) < len(f.Bytes) {
+		d.frames = make([]int32, 0, max(len(f.Bytes), min(len(d.data), 16<<10)))
 	}
 	var ids [64]uint64
 	stack := ids[:0]
 	d.values, d.labels = d.values[:0], d.labels[:0]
-	d.each(f.bytes, func(f field) {
-		switch f.number {
+	d.each(f.Bytes, func(f wire.Field) {
+		switch f.Number {
 		case 1:
 			stack = d.repeated(stack, f)
 		case 2:
 			d.values = d.repeated(d.values, f)
 		case 3:
-			d.labels = append(d.labels, f.whole...)
+			d.labels = d.labels.Bytes(3, f.Bytes)
 		}
 	})
 	if len(d.values) != len(d.types) || len(d.types) == 0 {
@@ -230,8 +233,8 @@ func (d *decoder) tags() []model.Tag {
 	if ok {
 		return tags
 	}
-	d.each(d.labels, func(f field) {
-		if v := d.numbers(f.bytes); v[2] != 0 {
+	d.each(d.labels, func(f wire.Field) {
+		if v := d.numbers(f.Bytes); v[2] != 0 {
 			tags = append(tags, model.Tag{Key: d.text(v[1]), Value: d.text(v[2])})
 		}
 	})

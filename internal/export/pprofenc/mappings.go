@@ -1,8 +1,7 @@
 package pprofenc
 
 import (
-	"google.golang.org/protobuf/encoding/protowire"
-
+	"github.com/selfperf/selfperf/internal/export/wire"
 	"github.com/selfperf/selfperf/internal/model"
 )
 
@@ -67,9 +66,9 @@ func (e *encoder) addMappings(p *model.Profile) mappings {
 
 func (e *encoder) addMapping(m *model.Mapping, hasFunctions, hasLines bool) (id uint64) {
 	e.mappings++
-	lines := protowire.EncodeBool(hasLines)
+	lines := wire.Bool(hasLines)
 	e.add(3, e.small().Varint(1, e.mappings).Varint(2, m.Start).Varint(3, m.Limit).Varint(4, m.Offset).
 		Varint(5, e.text(m.File)).Varint(6, e.text(m.BuildID)).
-		Varint(7, protowire.EncodeBool(hasFunctions)).Varint(8, lines).Varint(9, lines).Varint(10, lines))
+		Varint(7, wire.Bool(hasFunctions)).Varint(8, lines).Varint(9, lines).Varint(10, lines))
 	return e.mappings
 }

@@ -6,8 +6,6 @@ import (
 	"compress/gzip"
 	"io"
 
-	"google.golang.org/protobuf/encoding/protowire"
-
 	"github.com/selfperf/selfperf/internal/export/wire"
 	"github.com/selfperf/selfperf/internal/model"
 )
@@ -50,7 +48,7 @@ type encoder struct {
 	scratch [96]byte // for a message without others inside
 }
 
-func (e *encoder) add(field protowire.Number, m wire.Message) {
+func (e *encoder) add(field int, m wire.Message) {
 	if e.out = e.out.Bytes(field, m); len(e.out) > 32<<10 {
 		_, _ = e.to.Write(e.out)
 		e.out = e.out[:0]
@@ -81,7 +79,7 @@ func (e *encoder) addSamples(p *model.Profile, counted bool) {
 		s := &p.Samples[i]
 		list = list[:0]
 		for _, index := range s.Stack {
-			list = protowire.AppendVarint(list, uint64(index)+1)
+			list = wire.Append(list, uint64(index)+1)
 		}
 		if m = m[:0].Packed(1, list); counted {
 			m = m.OneofVarint(2, uint64(s.Count))

@@ -50,12 +50,12 @@ func (d *Detector) Observe(r series.Reading) (found []Finding) {
 	d.recent = append(d.recent[max(0, len(d.recent)-usualPoints-jumpPoints-startPoints+1):], r.Point)
 	for _, rule := range [...]struct {
 		kind  string
-		check func(series.Reading) (size float64, describe func() Finding)
+		check func(*series.Reading) (size float64, describe func() Finding)
 	}{
 		{MemoryLimit, d.nearLimit}, {Memory, d.memoryDoubled}, {Goroutines, d.goroutinesMultiplied},
 		{CPU, d.cpuJumped}, {Throttling, d.throttled}, {SlowRequests, d.slowSurged},
 	} {
-		if size, describe := rule.check(r); d.episodes(rule.kind).observe(size, d.age) {
+		if size, describe := rule.check(&r); d.episodes(rule.kind).observe(size, d.age) {
 			f := describe()
 			f.Kind = rule.kind
 			found = append(found, f)

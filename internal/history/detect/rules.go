@@ -15,7 +15,7 @@ const (
 )
 
 // jump returns the last seconds if most of them pass a test against the minute before.
-func (d *Detector) jump(passes func(now, usual series.Point) bool) (now, usual series.Point, ok bool) {
+func (d *Detector) jump(passes func(now, usual *series.Point) bool) (now, usual series.Point, ok bool) {
 	n := len(d.recent)
 	if n < startPoints+2*jumpPoints {
 		return now, usual, false
@@ -23,17 +23,17 @@ func (d *Detector) jump(passes func(now, usual series.Point) bool) (now, usual s
 	last := d.recent[n-jumpPoints:]
 	usual = series.Sum(d.recent[startPoints : n-jumpPoints])
 	passed := 0
-	for _, p := range last {
-		if passes(p, usual) {
+	for i := range last {
+		if passes(&last[i], &usual) {
 			passed++
 		}
 	}
 	now = series.Sum(last)
-	return now, usual, passes(last[0], usual) && passed >= jumpPoints-1 && passes(now, usual)
+	return now, usual, passes(&last[0], &usual) && passed >= jumpPoints-1 && passes(&now, &usual)
 }
 
-func (d *Detector) cpuJumped(series.Reading) (float64, func() Finding) {
-	now, usual, ok := d.jump(func(now, usual series.Point) bool {
+func (d *Detector) cpuJumped(*series.Reading) (float64, func() Finding) {
+	now, usual, ok := d.jump(func(now, usual *series.Point) bool {
 		return now.Cores() >= max(2*usual.Cores(), usual.Cores()+0.25)
 	})
 	if !ok {
@@ -48,7 +48,7 @@ func (d *Detector) cpuJumped(series.Reading) (float64, func() Finding) {
 	}
 }
 
-func (d *Detector) slowSurged(series.Reading) (float64, func() Finding) {
+func (d *Detector) slowSurged(*series.Reading) (float64, func() Finding) {
 	n := len(d.recent)
 	if n < startPoints+2*jumpPoints {
 		return 0, nil
@@ -71,7 +71,7 @@ func (d *Detector) slowSurged(series.Reading) (float64, func() Finding) {
 }
 
 // throttled needs no change: a quota that always runs out is one long episode.
-func (d *Detector) throttled(r series.Reading) (float64, func() Finding) {
+func (d *Detector) throttled(r *series.Reading) (float64, func() Finding) {
 	const share, leastPeriods = 0.25, 10
 	n := len(d.recent)
 	if n < startPoints+2*jumpPoints {
@@ -88,7 +88,7 @@ func (d *Detector) throttled(r series.Reading) (float64, func() Finding) {
 }
 
 // nearLimit holds from a program's first second, and looks ahead, since the kernel gives no warning.
-func (d *Detector) nearLimit(r series.Reading) (float64, func() Finding) {
+func (d *Detector) nearLimit(r *series.Reading) (float64, func() Finding) {
 	const ahead = 3 // seconds
 	describe := func(format string, used, limit int64) (float64, func() Finding) {
 		return float64(used) / float64(limit), func() Finding {
@@ -108,7 +108,7 @@ func (d *Detector) nearLimit(r series.Reading) (float64, func() Finding) {
 	return 0, nil
 }
 
-func (d *Detector) memoryDoubled(r series.Reading) (float64, func() Finding) {
+func (d *Detector) memoryDoubled(r *series.Reading) (float64, func() Finding) {
 	before, ok := d.memory.multiplied(r.Point, r.Private, 2, 64<<20, d.age)
 	if !ok {
 		return 0, nil
@@ -119,7 +119,7 @@ func (d *Detector) memoryDoubled(r series.Reading) (float64, func() Finding) {
 	}
 }
 
-func (d *Detector) goroutinesMultiplied(r series.Reading) (float64, func() Finding) {
+func (d *Detector) goroutinesMultiplied(r *series.Reading) (float64, func() Finding) {
 	// Those that a burst of requests starts are gone within a second or two.
 	lasting := r.Goroutines
 	for _, p := range d.recent[max(0, len(d.recent)-3):] {
@@ -176,6 +176,8 @@ func (l *level) multiplied(p series.Point, value, factor, least int64, now time.
 }
 
 // Size returns a number of bytes for people.
+//
+//go:noinline
 func Size(bytes int64) string {
 	if bytes >= 10<<30 {
 		return fmt.Sprintf("%.1f GiB", float64(bytes)/(1<<30))

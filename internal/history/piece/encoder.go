@@ -1,8 +1,7 @@
 package piece
 
 import (
-	"google.golang.org/protobuf/encoding/protowire"
-
+	"github.com/selfperf/selfperf/internal/export/wire"
 	"github.com/selfperf/selfperf/internal/merge"
 	"github.com/selfperf/selfperf/internal/model"
 )
@@ -33,7 +32,7 @@ type Encoder struct {
 	period    int64
 	counted   bool // samples have a count beside their value
 
-	out, sample, location, small message
+	out, sample, location, small wire.Message
 }
 
 // mappingKey tells apart the named addresses of a mapping from those that pprof may look up.
@@ -63,7 +62,7 @@ func (e *Encoder) Encode(p *model.Profile) Piece {
 		e.begin(p)
 	}
 	if p.Period != e.period {
-		e.out, e.period = e.out.number(periodField, uint64(p.Period)), p.Period
+		e.out, e.period = e.out.Varint(periodField, uint64(p.Period)), p.Period
 	}
 	s := Slice{Start: p.Start.Round(0), Duration: p.Duration, Samples: len(p.Samples)}
 	if p.IsLevel() {
@@ -75,7 +74,7 @@ func (e *Encoder) Encode(p *model.Profile) Piece {
 			s.Counters = append(s.Counters, line)
 		} else if !e.comments[line] && len(e.comments) < mostComments {
 			index := e.text(line)
-			e.comments[line], e.out = true, e.out.number(commentField, index)
+			e.comments[line], e.out = true, e.out.Varint(commentField, index)
 		}
 	}
 	ids := make([]uint64, len(p.Locations))
@@ -95,9 +94,9 @@ func (e *Encoder) begin(p *model.Profile) {
 	e.strings, e.mappings, e.comments = map[string]uint64{}, map[mappingKey]uint64{}, map[string]bool{}
 	e.functions, e.locations = map[functionKey]uint64{}, map[locationKey]uint64{}
 	e.text("")
-	valueType := func(field protowire.Number, t model.ValueType) {
-		m := message{}.number(1, e.text(t.Name)).number(2, e.text(t.Unit))
-		e.out = e.out.bytes(field, m)
+	valueType := func(field int, t model.ValueType) {
+		m := wire.Message{}.Varint(1, e.text(t.Name)).Varint(2, e.text(t.Unit))
+		e.out = e.out.Bytes(field, m)
 	}
 	// pprof picks a sample type by its name, so none may appear twice.
 	if e.counted = p.CountType.Name != "" && p.CountType.Name != p.ValueType.Name; e.counted {
@@ -115,7 +114,7 @@ func (e *Encoder) text(s string) uint64 {
 	if !ok {
 		index = uint64(len(e.strings))
 		e.strings[s] = index
-		e.out = protowire.AppendString(protowire.AppendTag(e.out, stringField, protowire.BytesType), s)
+		e.out = append(e.out.Header(stringField, len(s)), s...)
 	}
 	return index
 }
@@ -125,9 +124,9 @@ func (e *Encoder) addMapping(m mappingKey) uint64 {
 	if !ok {
 		id = uint64(len(e.mappings) + 1)
 		e.mappings[m] = id
-		e.small = e.small[:0].number(1, id).number(2, m.Start).number(3, m.Limit).number(4, m.Offset).
-			number(5, e.text(m.File)).number(6, e.text(m.BuildID)).number(7, protowire.EncodeBool(m.named))
-		e.out = e.out.bytes(mappingField, e.small)
+		e.small = e.small[:0].Varint(1, id).Varint(2, m.Start).Varint(3, m.Limit).Varint(4, m.Offset).
+			Varint(5, e.text(m.File)).Varint(6, e.text(m.BuildID)).Varint(7, wire.Bool(m.named))
+		e.out = e.out.Bytes(mappingField, e.small)
 	}
 	return id
 }
@@ -138,8 +137,8 @@ func (e *Encoder) addFunction(l *model.Line) uint64 {
 	if !ok {
 		id = uint64(len(e.functions) + 1)
 		e.functions[key] = id
-		e.small = e.small[:0].number(1, id).number(2, key.name).number(3, e.text(l.SystemName)).number(4, key.file).number(5, uint64(l.StartLine))
-		e.out = e.out.bytes(functionField, e.small)
+		e.small = e.small[:0].Varint(1, id).Varint(2, key.name).Varint(3, e.text(l.SystemName)).Varint(4, key.file).Varint(5, uint64(l.StartLine))
+		e.out = e.out.Bytes(functionField, e.small)
 	}
 	return id
 }
@@ -156,16 +155,16 @@ func (e *Encoder) addLocation(p *model.Profile, l *model.Location, mappingIDs []
 	e.location = e.location[:0]
 	if l.Mapping != model.NoMapping {
 		named := l.Named()
-		id := &mappingIDs[l.Mapping][protowire.EncodeBool(named)]
+		id := &mappingIDs[l.Mapping][wire.Bool(named)]
 		if *id == 0 {
 			*id = e.addMapping(mappingKey{p.Mappings[l.Mapping], named})
 		}
-		e.location = e.location.number(2, *id)
+		e.location = e.location.Varint(2, *id)
 	}
 	for i := range l.Lines {
 		function := e.addFunction(&l.Lines[i])
-		e.small = e.small[:0].number(1, function).number(2, uint64(l.Lines[i].Line))
-		e.location = e.location.bytes(4, e.small)
+		e.small = e.small[:0].Varint(1, function).Varint(2, uint64(l.Lines[i].Line))
+		e.location = e.location.Bytes(4, e.small)
 	}
 	if key.lines == "" {
 		if id, ok := e.locations[locationKey{l.Addr, string(e.location)}]; ok {
@@ -175,67 +174,53 @@ func (e *Encoder) addLocation(p *model.Profile, l *model.Location, mappingIDs []
 	}
 	id := uint64(len(e.locations) + 1)
 	e.locations[key] = id
-	e.location = e.location.number(1, id).number(3, l.Addr)
-	e.out = e.out.bytes(locationField, e.location)
+	e.location = e.location.Varint(1, id).Varint(3, l.Addr)
+	e.out = e.out.Bytes(locationField, e.location)
 	return id
 }
 
 func (e *Encoder) addSample(s *model.Sample, ids []uint64) {
 	e.small = e.small[:0]
 	for _, l := range s.Stack {
-		e.small = protowire.AppendVarint(e.small, ids[l])
+		e.small = wire.Append(e.small, ids[l])
 	}
-	e.sample, e.small = e.sample[:0].bytes(1, e.small), e.small[:0]
+	e.sample, e.small = e.sample[:0].Bytes(1, e.small), e.small[:0]
 	if e.counted {
-		e.small = protowire.AppendVarint(e.small, uint64(s.Count))
+		e.small = wire.Append(e.small, uint64(s.Count))
 	}
-	e.sample = e.sample.bytes(2, protowire.AppendVarint(e.small, uint64(s.Value)))
+	e.sample = e.sample.Bytes(2, wire.Append(e.small, uint64(s.Value)))
 	for _, t := range s.Tags {
-		e.small = e.small[:0].number(1, e.text(t.Key)).number(2, e.text(t.Value))
-		e.sample = e.sample.bytes(3, e.small)
+		e.small = e.small[:0].Varint(1, e.text(t.Key)).Varint(2, e.text(t.Value))
+		e.sample = e.sample.Bytes(3, e.small)
 	}
-	e.out = e.out.bytes(sampleField, e.sample)
+	e.out = e.out.Bytes(sampleField, e.sample)
 }
 
 // trailer returns the fields that are known only once the piece is complete.
-func (p *Piece) trailer() message {
-	var m message
+func (p *Piece) trailer() wire.Message {
+	var m wire.Message
 	if len(p.Data) == 0 {
 		m = new(Encoder).Encode(&model.Profile{ValueType: model.ValueType{Name: "samples", Unit: "count"}}).Data
 	}
 	start, duration := p.Span()
-	m = m.number(timeField, uint64(start.UnixNano())).number(durationField, uint64(duration))
+	m = m.Varint(timeField, uint64(start.UnixNano())).Varint(durationField, uint64(duration))
 	var counters merge.Comments
 	for _, s := range p.Slices {
 		counters.Add(s.Counters)
 	}
 	var strings uint64
 	for data := p.Data; len(data) > 0; {
-		field, _, size := protowire.ConsumeField(data)
-		if field == stringField {
+		field, ok := wire.First(data)
+		if field.Number == stringField {
 			strings++
 		}
-		if size < 0 {
+		if !ok {
 			break
 		}
-		data = data[size:]
+		data = data[field.Size:]
 	}
 	for i, line := range counters.Lines() {
-		m = m.bytes(stringField, []byte(line)).number(commentField, strings+uint64(i))
+		m = m.Bytes(stringField, []byte(line)).Varint(commentField, strings+uint64(i))
 	}
 	return m
-}
-
-// message is a protocol buffer being written. Its methods append one field.
-type message []byte
-
-func (m message) number(field protowire.Number, v uint64) message {
-	if v == 0 {
-		return m
-	}
-	return protowire.AppendVarint(protowire.AppendTag(m, field, protowire.VarintType), v)
-}
-
-func (m message) bytes(field protowire.Number, b []byte) message {
-	return protowire.AppendBytes(protowire.AppendTag(m, field, protowire.BytesType), b)
 }

@@ -102,6 +102,7 @@ func ParseRecord(data []byte) (p Piece, rest []byte, err error) {
 
 type writer []byte
 
+//go:noinline
 func (w *writer) number(values ...int64) {
 	for _, v := range values {
 		*w = binary.AppendVarint(*w, v)

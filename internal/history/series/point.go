@@ -25,16 +25,16 @@ type Point struct {
 }
 
 // End returns when the point ends.
-func (p Point) End() time.Time { return p.Start.Add(p.Duration) }
+func (p *Point) End() time.Time { return p.Start.Add(p.Duration) }
 
 // Cores returns the mean number of busy processors.
-func (p Point) Cores() float64 { return p.PerSecond(int64(p.CPU)) / float64(time.Second) }
+func (p *Point) Cores() float64 { return p.PerSecond(int64(p.CPU)) / float64(time.Second) }
 
 // PerSecond returns the rate of one of the point's counts.
-func (p Point) PerSecond(count int64) float64 { return float64(count) / max(p.Duration, 1).Seconds() }
+func (p *Point) PerSecond(count int64) float64 { return float64(count) / max(p.Duration, 1).Seconds() }
 
 // Throttled returns the share of periods in which the quota ran out.
-func (p Point) Throttled() float64 { return float64(p.ThrottledPeriods) / float64(max(1, p.Periods)) }
+func (p *Point) Throttled() float64 { return float64(p.ThrottledPeriods) / float64(max(1, p.Periods)) }
 
 // Sum returns consecutive points as one.
 func Sum(points []Point) (sum Point) {

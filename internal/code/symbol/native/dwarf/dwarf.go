@@ -9,11 +9,12 @@ package dwarf
 
 import (
 	"cmp"
-	"debug/elf"
 	"path"
 	"slices"
 	"sort"
 	"time"
+
+	"github.com/selfperf/selfperf/internal/code/elffile/elf"
 
 	"github.com/selfperf/selfperf/internal/code/objfile"
 )

@@ -17,6 +17,7 @@ import (
 	"fmt"
 	"log"
 	"os"
+	"runtime"
 	"strings"
 	"syscall"
 	"unsafe"
@@ -100,7 +101,7 @@ func unwinds(m *mapping.Mapping, addr uint64) bool {
 		return false
 	}
 	arch := unwind.AMD64
-	if m.File.Machine().String() == "EM_AARCH64" {
+	if runtime.GOARCH == "arm64" {
 		arch = unwind.ARM64
 	}
 	stack := unwind.Stack{Addr: 0x8000, Bytes: make([]byte, 64)}
