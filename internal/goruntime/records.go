@@ -12,7 +12,7 @@ import (
 
 // These are what runtime/pprof reads its profiles with. Unlike the public functions they give
 // whole stacks, and copy none. Each takes a slice of one of internal/profilerecord's types, whose
-// layout is looked up and not assumed, and fills it only if all records fit.
+// layout [recordType] gives, and fills it only if all records fit.
 
 //go:linkname memProfile runtime.pprof_memProfileInternal
 func memProfile(records []uint64, withFreed bool) (n int, ok bool)
@@ -69,11 +69,10 @@ func offsetOf(t reflect.Type, name string, want reflect.Type) int {
 }
 
 func layoutOf(typeName, count, freed, amount, totalBytes string) *recordLayout {
-	list, ok := typeNamed("[]profilerecord." + typeName)
+	t, ok := recordType(typeName)
 	if !ok {
 		return nil
 	}
-	t := list.Elem()
 	number := reflect.TypeFor[int64]()
 	l := &recordLayout{
 		int(t.Size()), offsetOf(t, "Stack", reflect.TypeFor[[]uintptr]()),
@@ -99,13 +98,16 @@ var (
 	})
 	contentionLayout = sync.OnceValue(func() *recordLayout { return layoutOf("BlockProfileRecord", "Count", "", "Cycles", "") })
 	stacksKnown      = sync.OnceValue(func() bool {
-		list, ok := typeNamed("[]profilerecord.StackRecord")
-		return ok && list.Elem().NumField() == 1 && list.Elem().Field(0).Type == reflect.TypeFor[[]uintptr]()
+		t, ok := recordType("StackRecord")
+		return ok && t.NumField() == 1 && t.Field(0).Type == reflect.TypeFor[[]uintptr]()
 	})
 )
 
 // Records reads the runtime's lists into buffers that it keeps. The zero value is ready.
 type Records struct {
+	// Frozen has the records of memory stay as they were last read.
+	Frozen bool
+
 	memory, contention buffer
 
 	// When the records of memory were last read, and the garbage collections until then.
@@ -130,6 +132,14 @@ func (b *buffer) fill(read func([]uint64) (int, bool), size int) {
 		}
 		b.words = make([]uint64, (b.n+b.n/16+64)*size/8)
 	}
+}
+
+// likelyRecords is enough for all records, unless their stacks have fewer than twelve frames on average.
+func likelyRecords() int {
+	const hashTable, recordBytes = 179999 * 8, 176 + 12*8
+	size := []metrics.Sample{{Name: "/memory/classes/profiling/buckets:bytes"}}
+	metrics.Read(size)
+	return max(0, int(size[0].Value.Uint64())-hashTable) / recordBytes
 }
 
 // memoryMayDiffer reports whether the records of memory must be read again. The runtime walks
@@ -162,7 +172,10 @@ func (rs *Records) Read(kind RecordKind, yield func(place int, r Record)) (whole
 		b.fill(blockProfile, l.size)
 	case kind == MutexRecords:
 		b.fill(mutexProfile, l.size)
-	case rs.memoryMayDiffer():
+	case !rs.Frozen && rs.memoryMayDiffer():
+		if b.words == nil { // to ask for their number would take two more walks of the list
+			b.words = make([]uint64, likelyRecords()*l.size/8)
+		}
 		b.fill(func(records []uint64) (int, bool) { return memProfile(records, true) }, l.size)
 	}
 	for place := range b.n {

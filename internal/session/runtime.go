@@ -2,6 +2,7 @@ package session
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/selfperf/selfperf/internal/engine"
 	"github.com/selfperf/selfperf/internal/engine/goprof"
@@ -13,6 +14,20 @@ func (s *Session) withRuntime(f func()) {
 	s.runtimeMu.Lock()
 	defer s.runtimeMu.Unlock()
 	f()
+}
+
+// preload reads where heap and allocs start from, while the caller waits for the kernel to open the
+// other events. The result waits for that, and must be called once the events are open.
+func (s *Session) preload() (done func()) {
+	if !slices.ContainsFunc(s.cfg.Events, func(ev event.Event) bool { return ev.Base == "heap" || ev.Base == "allocs" }) {
+		return func() {}
+	}
+	s.runtimeMu.Lock()
+	go func() {
+		defer s.runtimeMu.Unlock()
+		s.contain("the records of memory", s.runtime.Preload)
+	}()
+	return func() { s.withRuntime(s.runtime.Unload) }
 }
 
 // openRuntimeProfile subscribes to heap, mutex or one of their kin.

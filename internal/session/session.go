@@ -122,12 +122,13 @@ func Open(cfg Config) (*Session, error) {
 		return nil, err
 	}
 	s := &Session{cfg: cfg, poller: p, wakeable: true, totals: make(map[string]aggregate.Stats), stopping: make(chan struct{})}
+	s.runtime.TagKeys, s.runtime.Budget = cfg.RuntimeTags, cfg.Budget
+	defer s.preload()()
 	s.openMappings(mapping.Options{Memory: s.platform.open(cfg)})
 	s.store, s.admitted = capture.NewStore(s.platform.goroutines(), s.wake), make(chan struct{}, 1)
 	s.names = native.New(native.Options{})
 	s.symbolizer = symbol.New(symbol.ProcessFiles(s.maps, s.names))
 	s.began = now()
-	s.runtime.TagKeys, s.runtime.Budget = cfg.RuntimeTags, cfg.Budget
 	for _, fault := range cfg.Faults {
 		s.faults.add(Gap{Gap: fault, Fault: true})
 	}

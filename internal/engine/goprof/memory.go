@@ -28,6 +28,16 @@ type seenObjects struct {
 	scale float32 // how many objects each live one stands for
 }
 
+// Preload reads the records of memory, from which heap and allocs then start until [Profiles.Unload].
+// It takes half a microsecond for each, so a caller may do it while it waits for something else.
+func (p *Profiles) Preload() {
+	p.records.Read(goruntime.MemoryRecords, func(int, goruntime.Record) {})
+	p.records.Frozen = true
+}
+
+// Unload ends the effect of [Profiles.Preload].
+func (p *Profiles) Unload() { p.records.Frozen = false }
+
 func (p *Profiles) openMemory(live bool) *memory {
 	m := &memory{Profiles: p, live: live, rate: goruntime.MemProfileRate()}
 	m.update(func(goruntime.Record, float64) {})
@@ -62,7 +72,9 @@ func (m *memory) update(yield func(r goruntime.Record, objects float64)) (whole 
 		seen := &m.seen[place]
 		added, alive, scale := float64(uint32(r.Count)-seen.count), float64(r.Count-r.Freed), 0.0
 		if added > 0 {
-			scale = (1-atNewRate)*scaleAt(m.rate, r.Size) + atNewRate*scaleAt(rate, r.Size)
+			if scale = scaleAt(rate, r.Size); atNewRate < 1 {
+				scale = (1-atNewRate)*scaleAt(m.rate, r.Size) + atNewRate*scale
+			}
 			// The new objects are taken to be the ones that live.
 			young := min(1, added/max(alive, 1))
 			seen.count, seen.scale = uint32(r.Count), float32((1-young)*float64(seen.scale)+young*scale)
