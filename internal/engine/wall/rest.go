@@ -29,7 +29,7 @@ const (
 // scanAndRest begins a scan, and reports whether the sentry has taken over.
 func (s *scanner) scanAndRest() bool {
 	r := &s.rest
-	if r.quiet < quietScans || s.WakeFD == 0 || !s.InReader() || !goruntime.HasLookout() || len(s.list) > maxAtRest {
+	if r.quiet < quietScans || s.WakeFD == 0 || !s.InReader() || !goruntime.HasLookout() || s.goroutines.Len() > maxAtRest {
 		s.goOn()
 		return false
 	}

@@ -1,7 +1,6 @@
 package wall
 
 import (
-	"slices"
 	"time"
 
 	"github.com/selfperf/selfperf/internal/engine"
@@ -24,13 +23,12 @@ type scanner struct {
 	pace       pace
 	rest       rest
 
-	list  []uint64 // the address of each g
-	slots []slot   // what is known of each
-	due   []int32  // those of a part that this tick must attend to
+	parts [][]slot // one for each g. They are never copied, which for a million would take long.
+	due   []*slot  // those of a part that this tick must attend to
 
 	pass     pass
 	prepared bool // the scan for the next flush is done
-	summed   int  // how many slots have been handed over for it
+	summed   int  // how many parts have been handed over for it
 
 	out    sample.Stack
 	frames []sample.Frame // those of out
@@ -54,6 +52,7 @@ const (
 
 // slot is what the last tick saw of one g. It is small, since each tick reads all.
 type slot struct {
+	g    uint64
 	seen goruntime.Glance
 	// Of a span and a request that were running, whose end changes the tags.
 	span, request labels.Ticket
@@ -105,12 +104,11 @@ func (s *scanner) goOn() {
 		s.reader.threads.newTick()
 	}
 	n := s.goroutines.Len()
-	s.list, s.slots = slices.Grow(s.list, n-len(s.list)), slices.Grow(s.slots, n-len(s.slots))
 	for p.next < n {
 		if clock.Monotonic()-began > int64(turnLength) {
 			return
 		}
-		end := min(n, p.next+partLength)
+		end := min(n, p.next-p.next%partLength+partLength)
 		p.glancing += clock.CPUTimeOf(func() { s.glance(p.next, end) })
 		if p.next = end; len(s.due) > 0 {
 			p.reading += clock.CPUTimeOf(s.attendAll)
@@ -127,23 +125,27 @@ func (s *scanner) goOn() {
 
 // glance finds the goroutines of a part that need attention.
 func (s *scanner) glance(from, to int) {
-	for len(s.list) < to {
-		s.list, s.slots = append(s.list, s.goroutines.At(len(s.list))), append(s.slots, slot{})
+	if from/partLength == len(s.parts) {
+		s.parts = append(s.parts, make([]slot, 0, partLength))
+	}
+	part, first := &s.parts[from/partLength], from-from%partLength
+	for first+len(*part) < to {
+		*part = append(*part, slot{g: s.goroutines.At(first + len(*part))})
 	}
 	s.due = s.due[:0]
 	for i := from; i < to; i++ {
-		sl := &s.slots[i]
-		if seen := s.goroutines.Glance(s.list[i]); seen != sl.seen || sl.recheck || s.tagsExpired(sl) ||
+		sl := &(*part)[i-first]
+		if seen := s.goroutines.Glance(sl.g); seen != sl.seen || sl.recheck || s.tagsExpired(sl) ||
 			(seen.Status == goruntime.Syscall && sl.visit != nil && sl.visit.call.ran()) {
-			s.due = append(s.due, int32(i))
+			s.due = append(s.due, sl)
 		}
 	}
 }
 
 func (s *scanner) attendAll() {
-	for _, i := range s.due {
-		s.attend(i)
-		if g := s.list[i]; g != s.goroutines.Self() && g != s.rest.sentry.G() {
+	for _, sl := range s.due {
+		s.attend(sl)
+		if sl.g != s.goroutines.Self() && sl.g != s.rest.sentry.G() {
 			s.pass.moved = true
 		}
 	}
@@ -164,10 +166,10 @@ func (s *scanner) Prepare() (more bool) {
 		s.prepared = !s.pass.active
 		return true
 	}
-	end := min(len(s.slots), s.summed+16*partLength)
-	s.handOverSums(s.slots[s.summed:end])
+	end := min(len(s.parts), s.summed+16)
+	s.handOverSums(s.parts[s.summed:end])
 	s.summed = end
-	return end < len(s.slots)
+	return end < len(s.parts)
 }
 
 // Flush implements [engine.Stream].
@@ -176,29 +178,31 @@ func (s *scanner) Flush() {
 		s.scan()
 	}
 	s.onCPU.resolve(s.now, s.Sink)
-	s.handOverSums(s.slots[s.summed:])
+	s.handOverSums(s.parts[s.summed:])
 	s.prepared, s.summed = false, 0
 	s.pace.flush()
 }
 
 // handOverSums hands over the goroutines that are in the same place as one sample.
-func (s *scanner) handOverSums(slots []slot) {
+func (s *scanner) handOverSums(parts [][]slot) {
 	var touched []*record
-	for i := range slots {
-		st := slots[i].visit
-		if st == nil || st.since >= s.last {
-			continue
+	for _, part := range parts {
+		for i := range part {
+			st := part[i].visit
+			if st == nil || st.since >= s.last {
+				continue
+			}
+			sum := &st.record.sum
+			if sum.Count == 0 {
+				touched = append(touched, st.record)
+				*sum = sample.Meta{Time: s.last, Goroutine: part[i].seen.ID, TID: st.call.tid}
+			} else {
+				sum.Goroutine, sum.TID = 0, 0
+			}
+			sum.Count += max(1, s.tick-st.tick)
+			sum.Value += s.last - st.since
+			st.since, st.tick = s.last, s.tick
 		}
-		sum := &st.record.sum
-		if sum.Count == 0 {
-			touched = append(touched, st.record)
-			*sum = sample.Meta{Time: s.last, Goroutine: slots[i].seen.ID, TID: st.call.tid}
-		} else {
-			sum.Goroutine, sum.TID = 0, 0
-		}
-		sum.Count += max(1, s.tick-st.tick)
-		sum.Value += s.last - st.since
-		st.since, st.tick = s.last, s.tick
 	}
 	for _, r := range touched {
 		s.emit(r, r.sum)
@@ -227,5 +231,5 @@ func (s *scanner) free() {
 		s.rest.sentry.Close()
 	}
 	s.reader.threads.symbols.close()
-	s.list, s.slots, s.records, s.onCPU = nil, nil, records{}, onCPU{}
+	s.parts, s.due, s.records, s.onCPU = nil, nil, records{}, onCPU{}
 }

@@ -16,8 +16,8 @@ type visit struct {
 }
 
 // attend accounts for one goroutine's time since the last scan.
-func (s *scanner) attend(index int32) {
-	g, sl := s.list[index], &s.slots[index]
+func (s *scanner) attend(sl *slot) {
+	g := sl.g
 	if seen := s.goroutines.Glance(g); sl.visit == nil || seen != sl.seen || s.tagsExpired(sl) {
 		s.leave(sl)
 		s.arrive(g, sl, seen)
@@ -38,7 +38,7 @@ func (s *scanner) leave(sl *slot) {
 		s.handOver(sl, s.last, s.tick-1)
 		s.records.release(sl.visit.record)
 	}
-	*sl = slot{seen: sl.seen}
+	*sl = slot{g: sl.g, seen: sl.seen}
 }
 
 // arrive reads a goroutine that is in a new place, and begins its visit unless it
