@@ -1,6 +1,7 @@
 package session
 
 import (
+	"runtime"
 	"time"
 
 	"github.com/selfperf/selfperf/internal/platform/clock"
@@ -8,6 +9,9 @@ import (
 
 // read is the reader's work. It returns when it is next due.
 func (s *Session) read() time.Duration {
+	if s.behind {
+		runtime.Gosched() // or else the scheduler would take the processor away while the mutex is held
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.stopped {
@@ -16,7 +20,7 @@ func (s *Session) read() time.Duration {
 	wait := time.Second
 	s.inReader = true
 	s.contain("samples", func() { s.measure(func() { wait = s.pollAll() }) })
-	s.inReader = false
+	s.inReader, s.behind = false, wait == 0
 	return wait
 }
 

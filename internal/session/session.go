@@ -101,6 +101,8 @@ type Session struct {
 	stopped    bool
 	ended      moment
 
+	behind bool // the reader has had no pause since its last poll; only it uses this
+
 	stopping chan struct{}
 	admitted chan struct{}  // tells the cutter that slow requests are ready to become captures
 	workers  sync.WaitGroup // our goroutines, and calls that still need the symbolizer

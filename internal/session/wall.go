@@ -1,6 +1,7 @@
 package session
 
 import (
+	"runtime"
 	"slices"
 
 	"github.com/selfperf/selfperf/internal/engine"
@@ -51,6 +52,7 @@ func (s *Session) observe(stack *sample.Stack) {
 func (s *Session) prepareWall(st *stream) {
 	for more := st.event.Kind == event.Wall; more; {
 		more = false
+		runtime.Gosched() // as in [Session.read]
 		s.locked(func() {
 			if source, ok := st.source.(wall.Stream); ok {
 				st.call(func() { more = source.Prepare() })

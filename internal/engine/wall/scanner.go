@@ -6,7 +6,6 @@ import (
 	"github.com/selfperf/selfperf/internal/engine"
 	"github.com/selfperf/selfperf/internal/goruntime"
 	"github.com/selfperf/selfperf/internal/platform/clock"
-	"github.com/selfperf/selfperf/internal/request/labels"
 	"github.com/selfperf/selfperf/internal/sample"
 )
 
@@ -23,8 +22,8 @@ type scanner struct {
 	pace       pace
 	rest       rest
 
-	parts [][]slot // one for each g. They are never copied, which for a million would take long.
-	due   []*slot  // those of a part that this tick must attend to
+	parts parts
+	due   []*slot // those of a part that this tick must attend to
 
 	pass     pass
 	prepared bool // the scan for the next flush is done
@@ -45,21 +44,7 @@ type pass struct {
 	glancing, reading time.Duration
 }
 
-const (
-	partLength = 512 // slots
-	turnLength = time.Millisecond
-)
-
-// slot is what the last tick saw of one g. It is small, since each tick reads all.
-type slot struct {
-	g    uint64
-	seen goruntime.Glance
-	// Of a span and a request that were running, whose end changes the tags.
-	span, request labels.Ticket
-	visit         *visit // nil if its time is not counted
-	// recheck says that it needs attention even if it has not moved.
-	recheck bool
-}
+const turnLength = time.Millisecond
 
 func newScanner(c Config, goroutines *goruntime.Goroutines) *scanner {
 	s := &scanner{Config: c, goroutines: goroutines, reader: newReader(c, goroutines), pace: pace{period: c.Event.Interval()}}
@@ -76,6 +61,7 @@ func (s *scanner) Poll() time.Duration {
 	}
 	now := clock.Monotonic()
 	switch {
+	case s.pass.active && !s.InReader(): // a caller of Status has waited for a turn already
 	case s.pass.active:
 		s.goOn()
 	case now >= s.pace.next && s.scanAndRest():
@@ -86,12 +72,16 @@ func (s *scanner) Poll() time.Duration {
 	if s.onCPU.waiting() {
 		wait = min(wait, Lag)
 	}
+	if s.pass.active && s.parts.coming != nil {
+		return turnLength
+	}
 	return max(wait, 0)
 }
 
 // scan is one tick of all goroutines, or what is left of one.
 func (s *scanner) scan() {
-	for s.goOn(); s.pass.active; {
+	for more := true; more; more = s.pass.active {
+		s.parts.hold(s.goroutines.Len(), true)
 		s.goOn()
 	}
 }
@@ -105,7 +95,7 @@ func (s *scanner) goOn() {
 	}
 	n := s.goroutines.Len()
 	for p.next < n {
-		if clock.Monotonic()-began > int64(turnLength) {
+		if clock.Monotonic()-began > int64(turnLength) || !s.parts.hold(n, false) {
 			return
 		}
 		end := min(n, p.next-p.next%partLength+partLength)
@@ -125,18 +115,14 @@ func (s *scanner) goOn() {
 
 // glance finds the goroutines of a part that need attention.
 func (s *scanner) glance(from, to int) {
-	if from/partLength == len(s.parts) {
-		s.parts = append(s.parts, make([]slot, 0, partLength))
-	}
-	part, first := &s.parts[from/partLength], from-from%partLength
-	for first+len(*part) < to {
-		*part = append(*part, slot{g: s.goroutines.At(first + len(*part))})
-	}
 	s.due = s.due[:0]
-	for i := from; i < to; i++ {
-		sl := &(*part)[i-first]
+	for i, part := from, s.parts.all[from/partLength]; i < to; i++ {
+		sl := &part.slots[i%partLength]
+		if sl.g == 0 {
+			sl.g = s.goroutines.At(i)
+		}
 		if seen := s.goroutines.Glance(sl.g); seen != sl.seen || sl.recheck || s.tagsExpired(sl) ||
-			(seen.Status == goruntime.Syscall && sl.visit != nil && sl.visit.call.ran()) {
+			(seen.Status == goruntime.Syscall && sl.visit.record != nil && sl.visit.call.ran()) {
 			s.due = append(s.due, sl)
 		}
 	}
@@ -166,10 +152,10 @@ func (s *scanner) Prepare() (more bool) {
 		s.prepared = !s.pass.active
 		return true
 	}
-	end := min(len(s.parts), s.summed+16)
-	s.handOverSums(s.parts[s.summed:end])
+	end := min(len(s.parts.all), s.summed+16)
+	s.handOverSums(s.parts.all[s.summed:end])
 	s.summed = end
-	return end < len(s.parts)
+	return end < len(s.parts.all)
 }
 
 // Flush implements [engine.Stream].
@@ -178,24 +164,24 @@ func (s *scanner) Flush() {
 		s.scan()
 	}
 	s.onCPU.resolve(s.now, s.Sink)
-	s.handOverSums(s.parts[s.summed:])
+	s.handOverSums(s.parts.all[s.summed:])
 	s.prepared, s.summed = false, 0
 	s.pace.flush()
 }
 
 // handOverSums hands over the goroutines that are in the same place as one sample.
-func (s *scanner) handOverSums(parts [][]slot) {
+func (s *scanner) handOverSums(parts []*part) {
 	var touched []*record
 	for _, part := range parts {
-		for i := range part {
-			st := part[i].visit
-			if st == nil || st.since >= s.last {
+		for i := range part.slots {
+			st := &part.visits[i]
+			if st.record == nil || st.since >= s.last {
 				continue
 			}
 			sum := &st.record.sum
 			if sum.Count == 0 {
 				touched = append(touched, st.record)
-				*sum = sample.Meta{Time: s.last, Goroutine: part[i].seen.ID, TID: st.call.tid}
+				*sum = sample.Meta{Time: s.last, Goroutine: part.slots[i].seen.ID, TID: st.call.tid}
 			} else {
 				sum.Goroutine, sum.TID = 0, 0
 			}
@@ -231,5 +217,5 @@ func (s *scanner) free() {
 		s.rest.sentry.Close()
 	}
 	s.reader.threads.symbols.close()
-	s.parts, s.due, s.records, s.onCPU = nil, nil, records{}, onCPU{}
+	s.parts, s.due, s.records, s.onCPU = parts{}, nil, records{}, onCPU{}
 }

@@ -18,13 +18,13 @@ type visit struct {
 // attend accounts for one goroutine's time since the last scan.
 func (s *scanner) attend(sl *slot) {
 	g := sl.g
-	if seen := s.goroutines.Glance(g); sl.visit == nil || seen != sl.seen || s.tagsExpired(sl) {
+	if seen := s.goroutines.Glance(g); sl.visit.record == nil || seen != sl.seen || s.tagsExpired(sl) {
 		s.leave(sl)
 		s.arrive(g, sl, seen)
 	} else if sl.visit.unread {
 		s.readStack(g, sl) // it is still where it was, so its stack is that of the whole visit
 	}
-	if v := sl.visit; v != nil {
+	if v := sl.visit; v.record != nil {
 		if sl.seen.Status == goruntime.Syscall && !v.unread {
 			s.followCall(g, sl)
 		}
@@ -34,11 +34,11 @@ func (s *scanner) attend(sl *slot) {
 
 // leave ends a goroutine's visit with the look before this one.
 func (s *scanner) leave(sl *slot) {
-	if sl.visit != nil {
+	if sl.visit.record != nil {
 		s.handOver(sl, s.last, s.tick-1)
 		s.records.release(sl.visit.record)
 	}
-	*sl = slot{g: sl.g, seen: sl.seen}
+	*sl, *sl.visit = slot{g: sl.g, seen: sl.seen, visit: sl.visit}, visit{}
 }
 
 // arrive reads a goroutine that is in a new place, and begins its visit unless it
@@ -63,7 +63,7 @@ func (s *scanner) arrive(g uint64, sl *slot, seen goruntime.Glance) {
 	if sl.request = marks.Expiring(&s.Store.Requests, s.now); s.Store.Spans.Ran(marks.Span, s.now) {
 		sl.span = marks.Span
 	}
-	sl.visit = &visit{
+	*sl.visit = visit{
 		record: s.records.hold(s.reader.noStack, meta.Tags, state, meta.Untagged),
 		since:  s.last, tick: s.tick - 1, unread: true, call: call{tid: tid},
 	}
