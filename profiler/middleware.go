@@ -91,8 +91,8 @@ func (m *middleware) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		if route == "" {
 			route = pathOf(inner.Pattern)
 		}
-		if route != "" && served.watch != nil {
-			served.watch.Rename(method + " " + route)
+		if route != "" {
+			served.watch.Rename(method, route)
 		}
 		served.end()
 	}()
@@ -118,7 +118,10 @@ func (m *middleware) idOf(r *http.Request) string {
 	if m.id != nil {
 		return m.id(r)
 	}
-	return r.Header.Get("X-Request-Id")
+	if ids := r.Header["X-Request-Id"]; len(ids) > 0 { // Get would check the key's case each time
+		return ids[0]
+	}
+	return ""
 }
 
 func (m *middleware) routeOf(r *http.Request) string {

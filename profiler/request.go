@@ -57,6 +57,27 @@ type watched struct {
 	id string
 }
 
+// watchedContext is what [context.WithValue] would make in two allocations.
+type watchedContext struct {
+	context.Context
+	watched
+}
+
+func (c *watchedContext) Value(key any) any {
+	if key == (watchKey{}) {
+		return &c.watched
+	}
+	return c.Context.Value(key)
+}
+
+// watchedIn returns the request of a context, or the zero value.
+func watchedIn(ctx context.Context) watched {
+	if w, ok := ctx.Value(watchKey{}).(*watched); ok {
+		return *w
+	}
+	return watched{}
+}
+
 // serving is a request that runs on the calling goroutine.
 type serving struct {
 	saved labels.Saved
@@ -74,13 +95,13 @@ func beginRequest(ctx context.Context, threshold time.Duration, r capture.Reques
 		if span := trace.SpanContextFromContext(ctx); span.IsValid() {
 			r.TraceID, r.SpanID = span.TraceID(), span.SpanID()
 		}
-		if outer, _ := ctx.Value(watchKey{}).(watched); outer.served && outer.watch.Join(threshold, r) {
+		if outer := watchedIn(ctx); outer.served && outer.watch.Join(threshold, r) {
 			s.watch = outer.watch
 		} else if store.Served(); threshold > 0 {
 			s.watch, s.began = session.Watch(threshold, r), true
-			ctx, ticket = context.WithValue(ctx, watchKey{}, watched{watch: s.watch, served: true}), s.watch.Ticket()
+			ctx, ticket = &watchedContext{ctx, watched{watch: s.watch, served: true}}, s.watch.Ticket()
 		} else if r.ID != "" {
-			ctx = context.WithValue(ctx, watchKey{}, watched{id: r.ID})
+			ctx = &watchedContext{ctx, watched{id: r.ID}}
 		}
 	}
 	if ctx, s.saved = requests.Request(ctx, ticket, tags); s.began {

@@ -117,7 +117,7 @@ type span struct {
 // that is already watched which trace it belongs to.
 func (s *span) startWatch(ctx context.Context, in *session.Session, parent trace.Span, info *labels.SpanInfo, opts []trace.SpanStartOption) context.Context {
 	threshold := thresholdOrDefault(s.provider.threshold)
-	outer, _ := ctx.Value(watchKey{}).(watched)
+	outer := watchedIn(ctx)
 	if threshold <= 0 && !outer.served {
 		return ctx
 	}
@@ -140,7 +140,7 @@ func (s *span) startWatch(ctx context.Context, in *session.Session, parent trace
 	}
 	s.watch = in.Watch(threshold, request)
 	info.Request = s.watch.Ticket()
-	return context.WithValue(ctx, watchKey{}, watched{watch: s.watch, served: served})
+	return &watchedContext{ctx, watched{watch: s.watch, served: served}}
 }
 
 func (s *span) End(opts ...trace.SpanEndOption) {
@@ -158,7 +158,7 @@ func (s *span) End(opts ...trace.SpanEndOption) {
 }
 
 func (s *span) SetName(name string) {
-	s.watch.Rename(name)
+	s.watch.Rename(name, "")
 	s.Span.SetName(name)
 }
 

@@ -41,6 +41,7 @@ type Lookout struct {
 	tail   uint64 // words of the ring that were read
 	want   uint64 // a sentry's fingerprint
 	ignore uint64 // a g that a sentry's fingerprint leaves out
+	alert  uint32 // the eventfd that a recorder writes to next, or 0; it clears this when it does
 
 	// Written by the lookout.
 	self   uint64 // its own g
@@ -57,6 +58,8 @@ type Lookout struct {
 	wakeFD  int
 	ring    []uint64 // looks, cut after their last link. One without a g ends a round.
 	seen    []uint64 // a hash of each goroutine's last look
+	tasks   Tasks
+	cursors [2]uint32 // of the tasks, in the last two rounds
 	look    Look
 	random  uint64
 	scratch [2]int64 // for system calls
@@ -69,10 +72,25 @@ func HasLookout() bool {
 	return supported && !instrumented && !strings.Contains(settings, "harddecommit") && !strings.Contains(settings, "efence")
 }
 
-// NewRecorder starts a lookout that notes each move of a goroutine with labels, for [Lookout.Next].
-func (gs *Goroutines) NewRecorder() *Lookout {
-	return gs.start(&Lookout{round: (*Lookout).record, ring: make([]uint64, ringWords), seen: make([]uint64, MaxLookedAt)})
+// Tasks is a ring of slots that are filled in turn, and are nil again when their work is done.
+type Tasks struct {
+	slots  []uintptr
+	cursor *uint32
 }
+
+// TasksIn takes a power of two of slots, and the count of those that have been filled.
+func TasksIn[T any](slots []atomic.Pointer[T], cursor *atomic.Uint32) Tasks {
+	return Tasks{unsafe.Slice((*uintptr)(unsafe.Pointer(&slots[0])), len(slots)), (*uint32)(unsafe.Pointer(cursor))}
+}
+
+// NewRecorder starts a lookout that notes each move of a goroutine with labels, for [Lookout.Next].
+func (gs *Goroutines) NewRecorder(tasks Tasks) *Lookout {
+	return gs.start(&Lookout{round: (*Lookout).record, tasks: tasks, ring: make([]uint64, ringWords), seen: make([]uint64, MaxLookedAt)})
+}
+
+// Alert has a recorder write once to an eventfd, when a task has lasted from one round to the
+// next or the ring is half full. With 0 it will not. It reports whether the last alert had yet to come.
+func (l *Lookout) Alert(fd int) (pending bool) { return atomic.SwapUint32(&l.alert, uint32(fd)) != 0 }
 
 // NewSentry starts a lookout that writes to an eventfd when any goroutine has moved since
 // [Lookout.Guard].
@@ -232,6 +250,11 @@ func (l *Lookout) compare(due, now int64) {
 //
 //go:nosplit
 func (l *Lookout) record(_, now int64) {
+	if l.taskLasts() || l.head-atomic.LoadUint64(&l.tail) > ringWords/2 {
+		if fd := atomic.SwapUint32(&l.alert, 0); fd != 0 {
+			writeEvent(int(fd), &l.scratch)
+		}
+	}
 	n := l.gs.Len()
 	if n > len(l.seen) {
 		return
@@ -267,6 +290,20 @@ func (l *Lookout) record(_, now int64) {
 	}
 	l.look.G, l.look.Depth = 0, -1
 	l.push()
+}
+
+// taskLasts looks at the tasks that began between the last two rounds.
+//
+//go:nosplit
+func (l *Lookout) taskLasts() bool {
+	from, to, size := l.cursors[0], l.cursors[1], uint32(len(l.tasks.slots))
+	l.cursors[0], l.cursors[1] = to, atomic.LoadUint32(l.tasks.cursor)
+	for i := to - min(to-from, size); i != to; i++ {
+		if atomic.LoadUintptr(&l.tasks.slots[(i+1)&(size-1)]) != 0 {
+			return true
+		}
+	}
+	return false
 }
 
 //go:nosplit

@@ -44,7 +44,7 @@ func climb(depth int) {
 // Stacks grow, shrink and are freed, and the list grows, under a lookout that never rests. A
 // read out of bounds, or a call that needs a processor, ends the program.
 func TestALookoutReadsStacksThatMove(t *testing.T) {
-	l := listForLookout(t).NewRecorder()
+	l := listForLookout(t).NewRecorder(TasksIn(make([]atomic.Pointer[int], 1), new(atomic.Uint32)))
 	defer l.Close()
 	l.Schedule(1, 50*time.Microsecond)
 	var stop atomic.Bool
@@ -87,6 +87,34 @@ func TestALookoutReadsStacksThatMove(t *testing.T) {
 		if climbs > 20 {
 			deep++
 		}
+	}
+}
+
+func TestARecorderAlertsOnlyOfATaskThatLasts(t *testing.T) {
+	fd, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer unix.Close(fd)
+	written := func(within time.Duration) bool {
+		ready := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}
+		for end := time.Now().Add(within); ready[0].Revents == 0 && time.Now().Before(end); {
+			_, _ = unix.Poll(ready, 1)
+		}
+		return ready[0].Revents != 0
+	}
+	var cursor atomic.Uint32
+	slots := make([]atomic.Pointer[int], 8)
+	l := listForLookout(t).NewRecorder(TasksIn(slots, &cursor))
+	defer l.Close()
+	l.Alert(fd)
+	l.Schedule(1, time.Millisecond)
+	if cursor.Add(21); written(50*time.Millisecond) || !l.Alert(fd) {
+		t.Error("an alert came for tasks that were done")
+	}
+	slots[22%8].Store(new(1))
+	if cursor.Add(3); !written(time.Minute) || l.Alert(0) {
+		t.Error("no alert came for the task that lasts")
 	}
 }
 

@@ -34,6 +34,7 @@ type follower struct {
 	glances []goruntime.Glance        // of the last round that the reader took itself
 	nextAll int64                     // when it takes the next
 	dormant bool
+	lasted  int64 // when a request was last known to outlast a round
 
 	inspector inspector
 }
@@ -56,6 +57,9 @@ type member struct {
 const (
 	// The reader empties the lookout's ring and looks into waits at these intervals.
 	followPoll, idleFollowPoll = 25 * time.Millisecond, 50 * time.Millisecond
+	// Once no request has outlasted a round for calmAfter, it waits for the lookout's alert, but
+	// no longer than calmPoll. Each time that it wakes costs more than a hundred requests do.
+	calmAfter, calmPoll = time.Second, 250 * time.Millisecond
 	// lookCost is about what a round costs the lookout for each goroutine.
 	lookCost  = 6 * time.Nanosecond
 	maxStacks = 2048
@@ -92,13 +96,17 @@ func (f *follower) Poll() time.Duration {
 		return asleep
 	}
 	if f.dormant {
-		f.dormant, f.round = false, now
+		f.dormant, f.round, f.lasted = false, now, now
 	}
 	f.lookout = f.Store.Lookout()
 	before, rounds := f.round, 0
 	byLookout := f.lookout != nil && f.goroutines.Len() <= goruntime.MaxLookedAt
 	if !byLookout && now < f.pace.next {
 		return time.Duration(f.pace.next - now)
+	}
+	// The alert is set first, so that it covers each request that is not known by the end.
+	if byLookout && !f.lookout.Alert(f.WakeFD) && f.calm(now) {
+		f.lasted = now // it has come
 	}
 	cost := clock.CPUTimeOf(func() {
 		f.noteWatches()
@@ -118,10 +126,26 @@ func (f *follower) Poll() time.Duration {
 		return time.Duration(f.pace.next - now)
 	}
 	f.lookout.Schedule(1, f.pace.current())
+	if f.noteLasting(now); f.calm(now) {
+		return calmPoll
+	}
+	f.lookout.Alert(0)
 	if len(f.members) == 0 {
 		return idleFollowPoll
 	}
 	return followPoll
+}
+
+func (f *follower) calm(now int64) bool { return now-f.lasted > int64(calmAfter) }
+
+// noteLasting finds the requests that the lookout may have passed before its alert was set.
+func (f *follower) noteLasting(now int64) {
+	for _, w := range f.watches {
+		if now-w.Start() > int64(f.pace.period/2) {
+			f.lasted = now
+			return
+		}
+	}
 }
 
 func (f *follower) noteWatches() {

@@ -74,7 +74,9 @@ func open(tb testing.TB, c Config) *rig {
 		tb.Cleanup(func() { debug.SetGCPercent(percent) })
 	}
 	r := &rig{store: capture.NewStore(nil, func() {})}
-	c.Event, c.Store = events[0], r.store
+	if c.Event, c.Store = events[0], r.store; c.InReader == nil {
+		c.InReader = func() bool { return true }
+	}
 	if c.Sink == nil {
 		c.Sink = r
 	}

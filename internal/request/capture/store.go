@@ -44,8 +44,14 @@ type Stats struct {
 
 // Store holds the watched requests and the captures of one profiler.
 type Store struct {
-	// Spans and Requests know when those ended.
-	Spans, Requests labels.Ledger
+	// Each request writes these, and the cursor of Requests. So they share a line of the cache.
+	served, watched, open atomic.Int64
+
+	// Requests and Spans know when those ended.
+	Requests labels.Ledger
+	_        [64]byte
+	Spans    labels.Ledger
+	_        [64]byte
 
 	goroutines *goruntime.Goroutines // nil if they cannot be read
 	wake       func()
@@ -55,13 +61,12 @@ type Store struct {
 	lookout    atomic.Pointer[goruntime.Lookout]
 	stopTiming func()                                              // of waits for mutexes; set with the slots
 	slots      atomic.Pointer[[labels.Slots]atomic.Pointer[Watch]] // open, or slow and still recorded
-	open       atomic.Int64
-	awake      atomic.Bool           // wake was called, and Watching has not said no since
-	ended      atomic.Pointer[Watch] // slow ones that the reader has yet to see, the latest first
-	unsettled  atomic.Int64          // slow ones of which it is not yet known what becomes of them
+	awake      atomic.Bool                                         // wake was called, and Watching has not said no since
+	ended      atomic.Pointer[Watch]                               // slow ones that the reader has yet to see, the latest first
+	unsettled  atomic.Int64                                        // slow ones of which it is not yet known what becomes of them
 	lastCut    atomic.Int64
 
-	served, unrouted, watched, slow, captured, dropped, overflowed atomic.Int64
+	unrouted, slow, captured, dropped, overflowed atomic.Int64
 
 	reader
 	hurried  atomic.Bool
@@ -151,7 +156,7 @@ func (st *Store) Find(t labels.Ticket) *Watch {
 // Fresh is the reader's. It yields each watch that has begun since the last call, and is open
 // or was slow.
 func (st *Store) Fresh(yield func(*Watch) bool) {
-	slots, to := st.slots.Load(), st.Requests.Cursor()
+	slots, to := st.slots.Load(), st.Requests.Cursor().Load()
 	if slots == nil {
 		return
 	}

@@ -42,9 +42,10 @@ type Watch struct {
 	slow atomic.Bool  // set before end
 	next *Watch       // in Store.ended
 
-	mu        sync.Mutex // covers these two until the end, after which they never change
+	mu        sync.Mutex // covers these until the end, after which they never change
 	threshold time.Duration
 	request   Request
+	route     string // joins the name only if the request was slow
 
 	// The reader's.
 	recording       *recording
@@ -102,10 +103,12 @@ const firstLooks = 10 * time.Millisecond
 func (st *Store) prepare() {
 	// The holder of a mutex can be found only if the runtime has noted when the wait began.
 	st.stopTiming = mutexrate.Request(mutexrate.TimeOnly)
+	slots := new([labels.Slots]atomic.Pointer[Watch])
 	if st.goroutines != nil && goruntime.HasLookout() {
-		bubble.Outside(context.Background(), func(context.Context) { st.lookout.Store(st.goroutines.NewRecorder()) })
+		tasks := goruntime.TasksIn(slots[:], st.Requests.Cursor())
+		bubble.Outside(context.Background(), func(context.Context) { st.lookout.Store(st.goroutines.NewRecorder(tasks)) })
 	}
-	st.slots.Store(new([labels.Slots]atomic.Pointer[Watch]))
+	st.slots.Store(slots)
 }
 
 // Lookout returns the one that looks at the goroutines of watched requests, or nil.
@@ -134,15 +137,15 @@ func (w *Watch) Join(threshold time.Duration, r Request) bool {
 	return true
 }
 
-// Rename gives a request that still runs a better name.
-func (w *Watch) Rename(name string) {
+// Rename gives a request that still runs a better name, and a route to follow that.
+func (w *Watch) Rename(name, route string) {
 	if w == nil {
 		return
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.Ended() == 0 {
-		w.request.Name = name
+		w.request.Name, w.route = name, route
 	}
 }
 
@@ -181,7 +184,9 @@ func (w *Watch) stop(mayBeSlow bool) bool {
 	}
 	now := max(clock.Monotonic(), w.start+1)
 	if mayBeSlow && time.Duration(now-w.start) > w.threshold {
-		w.slow.Store(true)
+		if w.slow.Store(true); w.route != "" {
+			w.request.Name += " " + w.route
+		}
 	}
 	w.end.Store(now)
 	w.store.open.Add(-1)

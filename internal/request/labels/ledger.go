@@ -107,8 +107,8 @@ func (l *Ledger) take(now int64, evict bool) Ticket {
 }
 
 // Cursor returns a number that grows as the ring is gone round. Modulo [Slots], it is the
-// slot that was tried last.
-func (l *Ledger) Cursor() uint32 { return l.last.Load() }
+// slot that was tried last. It is only to be read.
+func (l *Ledger) Cursor() *atomic.Uint32 { return &l.last }
 
 // Close ends a ticket, which may be 0. Only the first call counts.
 func (l *Ledger) Close(t Ticket, now int64) {

@@ -59,6 +59,36 @@ func TestACaptureIsWholeWhileAllProcessorsAreTaken(t *testing.T) {
 	})
 }
 
+//go:noinline
+func holdBriefly(mu *sync.Mutex, held chan<- bool) {
+	mu.Lock()
+	held <- true
+	time.Sleep(80 * time.Millisecond)
+	mu.Unlock()
+}
+
+// While all requests are fast, the reader sleeps for longer than this wait lasts.
+func TestAHolderIsFoundAfterALongCalm(t *testing.T) {
+	r := start(t, "cpu")
+	testenv.Measure(t, func(m *testenv.Measurement) {
+		for range 3 {
+			for end := time.Now().Add(1200 * time.Millisecond); time.Now().Before(end); time.Sleep(5 * time.Millisecond) {
+				profiler.DoRequest(t.Context(), profiler.Request{SlowThreshold: time.Hour}, func(context.Context) {})
+			}
+			mu, held := new(sync.Mutex), make(chan bool)
+			go holdBriefly(mu, held)
+			<-held
+			profiler.DoRequest(t.Context(), profiler.Request{ID: "held up", SlowThreshold: time.Millisecond}, func(context.Context) {
+				mu.Lock()
+				defer mu.Unlock()
+			})
+			if c, _ := r.SlowRequest("held up"); !strings.Contains(c.Summary, "requests.holdBriefly") {
+				m.Errorf("got %s", c.Summary)
+			}
+		}
+	})
+}
+
 func TestTheRuntimeEngineCapturesToo(t *testing.T) {
 	summaries := make(chan string, 1)
 	r := e2e.Start(t, profiler.WithEngine(profiler.EngineRuntime), profiler.WithSlowRequestFunc(func(c profiler.SlowRequest) { summaries <- c.Summary }))
