@@ -34,6 +34,7 @@ type follower struct {
 	glances []goruntime.Glance        // of the last round that the reader took itself
 	nextAll int64                     // when it takes the next
 	dormant bool
+	calm    bool  // it waits for an alert
 	lasted  int64 // when a request was last known to outlast a round
 
 	inspector inspector
@@ -105,7 +106,7 @@ func (f *follower) Poll() time.Duration {
 		return time.Duration(f.pace.next - now)
 	}
 	// The alert is set first, so that it covers each request that is not known by the end.
-	if byLookout && !f.lookout.Alert(f.WakeFD) && f.calm(now) {
+	if byLookout && !f.lookout.Alert(f.WakeFD) && f.calm {
 		f.lasted = now // it has come
 	}
 	cost := clock.CPUTimeOf(func() {
@@ -126,7 +127,8 @@ func (f *follower) Poll() time.Duration {
 		return time.Duration(f.pace.next - now)
 	}
 	f.lookout.Schedule(1, f.pace.current())
-	if f.noteLasting(now); f.calm(now) {
+	f.noteLasting(now)
+	if f.calm = now-f.lasted > int64(calmAfter); f.calm {
 		return calmPoll
 	}
 	f.lookout.Alert(0)
@@ -135,8 +137,6 @@ func (f *follower) Poll() time.Duration {
 	}
 	return followPoll
 }
-
-func (f *follower) calm(now int64) bool { return now-f.lasted > int64(calmAfter) }
 
 // noteLasting finds the requests that the lookout may have passed before its alert was set.
 func (f *follower) noteLasting(now int64) {

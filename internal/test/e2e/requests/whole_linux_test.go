@@ -72,7 +72,7 @@ func TestAHolderIsFoundAfterALongCalm(t *testing.T) {
 	r := start(t, "cpu")
 	testenv.Measure(t, func(m *testenv.Measurement) {
 		for range 3 {
-			for end := time.Now().Add(1200 * time.Millisecond); time.Now().Before(end); time.Sleep(5 * time.Millisecond) {
+			for end := time.Now().Add(1300 * time.Millisecond); time.Now().Before(end); time.Sleep(5 * time.Millisecond) {
 				profiler.DoRequest(t.Context(), profiler.Request{SlowThreshold: time.Hour}, func(context.Context) {})
 			}
 			mu, held := new(sync.Mutex), make(chan bool)
