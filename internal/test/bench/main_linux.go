@@ -37,6 +37,7 @@ type row struct {
 func rows() []row {
 	return []row{
 		{"service", "HTTP service with export included", (*bench).service},
+		{"busy", "The same, never at rest", (*bench).busy},
 		{"nats", "nats-server", (*bench).nats},
 		{"compute", "Compute at 99 Hz", (*bench).compute},
 		{"matrix", "CPU time of each load, as a ratio to no profiler", (*bench).matrix},

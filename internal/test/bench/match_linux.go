@@ -16,6 +16,9 @@ type match struct {
 	profilers []string // besides none, which comes first
 	rate      int
 	poll      bool
+	// busy has turns ten times as long, and counts only the CPU time in them. What a profiler
+	// does each second then weighs as much as in a process that never rests.
+	busy bool
 	// The length is cut to whole intervals, so that each profiler exports as often.
 	length, interval time.Duration
 }
@@ -90,19 +93,21 @@ func (m match) block(players []*player, until time.Time) (blocks []block, err er
 		time.Sleep(time.Until(until))
 	} else {
 		for more := true; more; more = err == nil && time.Now().Before(until) {
-			err = errors.Join(err, round(players, blocks))
+			err = errors.Join(err, m.round(players, blocks))
 		}
 	}
 	readClocks()
 	for i := range blocks {
-		blocks[i].wall = time.Since(began)
+		if blocks[i].wall = time.Since(began); m.busy {
+			blocks[i].cpu, blocks[i].wall = blocks[i].inTurns.cpu, blocks[i].inTurns.wall
+		}
 	}
 	return blocks, err
 }
 
 // round gives each player a turn, in a random order. Two play at a time, unless the
 // load measures latency.
-func round(players []*player, blocks []block) error {
+func (m match) round(players []*player, blocks []block) error {
 	order := make(chan int, len(players))
 	for _, i := range rand.Perm(len(players)) {
 		order <- i
@@ -117,7 +122,11 @@ func round(players []*player, blocks []block) error {
 	for range lanes {
 		wg.Go(func() {
 			for i := range order {
-				errs[i] = players[i].turn(&blocks[i])
+				if m.busy {
+					errs[i] = players[i].longTurn(&blocks[i])
+				} else {
+					errs[i] = players[i].turn(&blocks[i])
+				}
 			}
 		})
 	}

@@ -45,6 +45,7 @@ type player struct {
 type block struct {
 	turns     int
 	wall, cpu time.Duration
+	inTurns   struct{ wall, cpu time.Duration } // of a busy match
 	latencies []time.Duration
 }
 
@@ -106,6 +107,19 @@ func (p *player) turn(into *block) (err error) {
 		into.latencies = append(into.latencies, r.Timed...)
 	}
 	return err
+}
+
+// longTurn is ten turns, which it times.
+func (p *player) longTurn(into *block) error {
+	began := time.Now()
+	before, err := p.cpu()
+	for i := 0; i < 10 && err == nil; i++ {
+		err = p.turn(into)
+	}
+	after, failure := p.cpu()
+	into.inTurns.cpu += after - before
+	into.inTurns.wall += time.Since(began)
+	return errors.Join(err, failure)
 }
 
 // cpu returns the CPU time of all the child's threads, and of perf record.

@@ -13,19 +13,24 @@ const (
 )
 
 func (b *bench) service() error {
-	return b.server(load.HTTP, defaults, tagged, everything, pyroscopeAll)
+	return b.server(match{load: load.HTTP}, defaults, tagged, everything, pyroscopeAll)
 }
 
-func (b *bench) nats() error { return b.server(load.NATS, defaults, perfFP) }
+func (b *bench) busy() error {
+	return b.server(match{load: load.HTTP, busy: true}, defaults, tagged, everything, pyroscopeAll)
+}
+
+func (b *bench) nats() error { return b.server(match{load: load.NATS}, defaults, perfFP) }
 
 // server pools several matches, since two processes differ by about as much as the goal.
-func (b *bench) server(name string, profilers ...string) (err error) {
+func (b *bench) server(m match, profilers ...string) (err error) {
 	const matches = 3
+	m.profilers, m.length, m.interval = append([]string{control}, profilers...), 2*b.length, b.interval
 	var players []*player
 	var account string
 	for range matches {
 		earlier := players
-		players, err = b.play(match{load: name, profilers: append([]string{control}, profilers...), length: 2 * b.length, interval: b.interval})
+		players, err = b.play(m)
 		if err != nil {
 			return err
 		}
