@@ -120,7 +120,11 @@ func merge(dst, a, b []Label) []Label {
 
 // sortUnique sorts list by key in place, and keeps the last of equal keys.
 func sortUnique(list []Label) []Label {
-	if len(list) < 2 {
+	sorted := 1
+	for sorted < len(list) && list[sorted-1].Key < list[sorted].Key {
+		sorted++
+	}
+	if sorted >= len(list) {
 		return list
 	}
 	slices.SortStableFunc(list, func(a, b Label) int { return strings.Compare(a.Key, b.Key) })

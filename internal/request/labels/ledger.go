@@ -30,10 +30,13 @@ func (t Ticket) began() int64 { return int64(t>>slotBits) * int64(time.Microseco
 // String returns the ticket as it is in a label.
 func (t Ticket) String() string { return string(t.append(make([]byte, 0, ticketLen))) }
 
-func (t Ticket) append(dst []byte) []byte {
-	var raw [8]byte
-	binary.BigEndian.PutUint64(raw[:], uint64(t))
-	return hex.AppendEncode(dst, raw[:])
+func (t Ticket) append(dst []byte) []byte { return appendHex(dst, uint64(t), ticketLen) }
+
+func appendHex(dst []byte, n uint64, digits int) []byte {
+	for shift := 4 * (digits - 1); shift >= 0; shift -= 4 {
+		dst = append(dst, "0123456789abcdef"[n>>shift&15])
+	}
+	return dst
 }
 
 // ParseTicket undoes [Ticket.String]. It returns 0 for any other text.

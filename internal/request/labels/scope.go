@@ -3,7 +3,6 @@ package labels
 import (
 	"bytes"
 	"context"
-	"encoding/hex"
 	"iter"
 
 	"github.com/selfperf/selfperf/internal/goruntime"
@@ -62,7 +61,7 @@ func appendKeyHash[S string | []byte](dst []byte, key S) []byte {
 	for i := range min(len(key), sample.MaxKeyLen) {
 		h = (h ^ uint32(key[i])) * 16777619
 	}
-	return hex.AppendEncode(dst, []byte{byte(h>>24 ^ h), byte(h >> 8), byte(h >> 16)})
+	return appendHex(dst, uint64(h>>24^h), keyHashLen)
 }
 
 // withScope returns outer with one more scope, which owns the tags. If that is too long
