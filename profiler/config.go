@@ -205,7 +205,7 @@ func (c *config) chooseRecorder(option *FlightRecorder) {
 	choose(&c.sources, &r.Frequency, frequency, name+"Frequency", variable+"_FREQUENCY", recorderFrequency, checkRecorderFrequency)
 	choose(&c.sources, &r.MaxBytes, maxBytes, name+"MaxBytes", variable+"_MAX", recorderBytes, checkRecorderBytes)
 	if r.Window != 0 {
-		events, _ := event.Parse(Event{Name: "cpu", Frequency: r.Frequency}.String()) // it has been checked
+		events, _ := event.Parse(fmt.Sprintf("cpu/freq=%d/", r.Frequency)) // it has been checked
 		c.Recorder = &session.RecorderConfig{Event: events[0], Window: r.Window, MaxBytes: r.MaxBytes}
 	}
 }

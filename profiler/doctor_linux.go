@@ -27,7 +27,7 @@ func examine() findings {
 		}
 	}
 	return findings{
-		settings:      ", " + r.String(),
+		settings:      ", " + r.Summary(),
 		bpf:           errBPF,
 		perf:          errPerf,
 		timer:         cmp.Or(errLayout, r.Timers()),

@@ -3,6 +3,7 @@ package pprof
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -73,7 +74,7 @@ func (d *folder) check() error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(f.Close(), os.Remove(f.Name()))
+	return cmp.Or(f.Close(), os.Remove(f.Name()))
 }
 
 // create opens a hidden file that is to become name.
@@ -98,7 +99,7 @@ func (d *folder) Export(ctx context.Context, batch *exporter.Batch) error {
 func (d *folder) write(p *model.Profile) error {
 	var data bytes.Buffer
 	// The folder is made anew if someone has cleaned it away.
-	if err := errors.Join(pprofenc.Write(&data, p), os.MkdirAll(d.path, 0o755)); err != nil {
+	if err := cmp.Or(pprofenc.Write(&data, p), os.MkdirAll(d.path, 0o755)); err != nil {
 		return err
 	}
 	name, size := fileName(p), int64(data.Len())
@@ -113,7 +114,7 @@ func (d *folder) write(p *model.Profile) error {
 		return err
 	}
 	_, err = data.WriteTo(f)
-	if err = errors.Join(err, f.Close()); err == nil {
+	if err = cmp.Or(err, f.Close()); err == nil {
 		err = os.Rename(f.Name(), filepath.Join(d.path, name))
 	}
 	if err != nil {

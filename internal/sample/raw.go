@@ -124,6 +124,7 @@ func (r *Raw) CopyFrom(from *Raw) {
 	r.Branches = refill(own.Branches, from.Branches)
 }
 
+//go:noinline
 func refill[S ~[]E, E any](own, from S) S { return append(own[:0], from...) }
 
 // Branch is struct perf_branch_entry.

@@ -39,6 +39,8 @@ type Tag struct {
 }
 
 // AppendTag adds one tag to t, cut to the limits.
+//
+//go:noinline
 func AppendTag[S string | []byte](t Tags, key, value S) Tags {
 	t = binary.LittleEndian.AppendUint16(t, cutLength(len(key), MaxKeyLen))
 	t = binary.LittleEndian.AppendUint16(t, cutLength(len(value), MaxValueLen))

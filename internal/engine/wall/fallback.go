@@ -25,7 +25,7 @@ type fallback struct {
 	Config
 	profile   engine.Stream
 	why       error
-	follows   bool // only watched requests, for the store
+	follows   func(*fallback, *sample.Stack, trail.State) // nil unless it is for watched requests alone
 	pace      pace
 	last, now int64
 	dormant   bool
@@ -34,7 +34,7 @@ type fallback struct {
 	stacks    trail.Stacks
 }
 
-func openFallback(c Config, why error, follows bool) (Stream, error) {
+func openFallback(c Config, why error, follows func(*fallback, *sample.Stack, trail.State)) (Stream, error) {
 	f := &fallback{Config: c, why: why, follows: follows, pace: pace{period: max(c.Event.Interval(), minFallbackPeriod)}, last: clock.Monotonic()}
 	f.pace.next = f.last + int64(f.pace.period)
 	var err error
@@ -47,7 +47,7 @@ func openFallback(c Config, why error, follows bool) (Stream, error) {
 // Poll implements [engine.Stream].
 func (f *fallback) Poll() time.Duration {
 	now := clock.Monotonic()
-	if f.follows && !f.Store.Watching(now) {
+	if f.follows != nil && !f.Store.Watching(now) {
 		f.dormant = true
 		return asleep
 	}
@@ -70,10 +70,10 @@ func (f *fallback) scan(take func()) {
 // Stack takes the goroutines that have one stack.
 func (f *fallback) Stack(s *sample.Stack) {
 	state := stateOfFrames(s.Frames)
-	if state != trail.Unseen && f.follows {
-		f.sight(s, state)
+	if state != trail.Unseen && f.follows != nil {
+		f.follows(f, s, state)
 	}
-	if state == trail.Unseen || f.follows {
+	if state == trail.Unseen || f.follows != nil {
 		return
 	}
 	f.tags = appendState(append(f.tags[:0], s.Tags...), state)

@@ -66,7 +66,7 @@ const asleep = time.Hour
 func Open(c Config) (Stream, error) {
 	goroutines, err := c.goroutines()
 	if err != nil {
-		return openFallback(c, err, false)
+		return openFallback(c, err, nil)
 	}
 	return newScanner(c, goroutines), nil
 }
@@ -76,7 +76,7 @@ func Open(c Config) (Stream, error) {
 func Follow(c Config) (engine.Stream, error) {
 	goroutines, err := c.goroutines()
 	if err != nil {
-		return openFallback(c, err, true)
+		return openFallback(c, err, (*fallback).sight)
 	}
 	return newFollower(c, goroutines), nil
 }

@@ -44,21 +44,24 @@ func detect() []attribute.KeyValue {
 	}
 	version, commit := build()
 	all := []attribute.KeyValue{semconv.ProcessPID(os.Getpid())}
-	for _, kv := range []attribute.KeyValue{
-		semconv.ServiceName("unknown_service:" + name),
-		semconv.ServiceVersion(version),
-		semconv.VCSRefHeadRevision(commit),
-		semconv.HostName(host),
-		semconv.ProcessExecutableName(name),
-		semconv.ProcessExecutablePath(path),
-		semconv.ProcessRuntimeName("go"),
-		semconv.ProcessRuntimeVersion(runtime.Version()),
-		semconv.TelemetrySDKLanguageGo,
-		semconv.TelemetrySDKName(otlpenc.ScopeName),
-		semconv.TelemetrySDKVersion(otlpenc.Version()),
+	for _, a := range []struct {
+		key   attribute.Key
+		value string
+	}{
+		{semconv.ServiceNameKey, "unknown_service:" + name},
+		{semconv.ServiceVersionKey, version},
+		{semconv.VCSRefHeadRevisionKey, commit},
+		{semconv.HostNameKey, host},
+		{semconv.ProcessExecutableNameKey, name},
+		{semconv.ProcessExecutablePathKey, path},
+		{semconv.ProcessRuntimeNameKey, "go"},
+		{semconv.ProcessRuntimeVersionKey, runtime.Version()},
+		{semconv.TelemetrySDKLanguageKey, "go"},
+		{semconv.TelemetrySDKNameKey, otlpenc.ScopeName},
+		{semconv.TelemetrySDKVersionKey, otlpenc.Version()},
 	} {
-		if kv.Value.AsString() != "" {
-			all = append(all, kv)
+		if a.value != "" {
+			all = append(all, a.key.String(a.value))
 		}
 	}
 	return all

@@ -111,8 +111,8 @@ func filtered(status string) bool {
 	return err != nil || mode != 0
 }
 
-// String sums up the settings in one line.
-func (r *Rights) String() string {
+// Summary has the settings in one line.
+func (r *Rights) Summary() string {
 	parts := []string{"Linux " + cmp.Or(release(), "without /proc"), fmt.Sprint("uid ", os.Geteuid())}
 	add := func(present bool, text string) {
 		if present {

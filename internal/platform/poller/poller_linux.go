@@ -2,6 +2,7 @@ package poller
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"syscall"
 	"time"
@@ -41,7 +42,7 @@ func New() (*Poller, error) {
 	}
 	if err != nil {
 		p.Close()
-		return nil, errors.Join(errors.New("cannot wait for samples"), err)
+		return nil, fmt.Errorf("cannot wait for samples: %w", err)
 	}
 	return p, nil
 }

@@ -60,6 +60,7 @@ type Store struct {
 	makeSlots  sync.Once
 	lookout    atomic.Pointer[goruntime.Lookout]
 	stopTiming func()                                              // of waits for mutexes; set with the slots
+	record     func(*Watch, *sample.Stack)                         // the same; so a program that watches nothing does not link it
 	slots      atomic.Pointer[[labels.Slots]atomic.Pointer[Watch]] // open, or slow and still recorded
 	awake      atomic.Bool                                         // wake was called, and Watching has not said no since
 	ended      atomic.Pointer[Watch]                               // slow ones that the reader has yet to see, the latest first
@@ -112,8 +113,8 @@ func (st *Store) Pass(source Source, s *sample.Stack) {
 	} else if marks := labels.Read(s.Tags); marks.Found {
 		s.Tags, w = st.strip(&marks, s.Tags, s.Time, source == Goroutines), st.Find(marks.Watch)
 	}
-	if source == CPU && st.awake.Load() {
-		st.recordCPU(w, s)
+	if source == CPU && st.awake.Load() && st.slots.Load() != nil {
+		st.record(w, s)
 	}
 }
 

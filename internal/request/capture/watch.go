@@ -103,6 +103,7 @@ const firstLooks = 10 * time.Millisecond
 func (st *Store) prepare() {
 	// The holder of a mutex can be found only if the runtime has noted when the wait began.
 	st.stopTiming = mutexrate.Request(mutexrate.TimeOnly)
+	st.record = st.recordCPU
 	slots := new([labels.Slots]atomic.Pointer[Watch])
 	if st.goroutines != nil && goruntime.HasLookout() {
 		tasks := goruntime.TasksIn(slots[:], st.Requests.Cursor())
