@@ -106,7 +106,9 @@ func (f *follower) Poll() time.Duration {
 		return time.Duration(f.pace.next - now)
 	}
 	// The alert is set first, so that it covers each request that is not known by the end.
-	if byLookout && !f.lookout.Alert(f.WakeFD) && f.calm {
+	// Only the reader changes it, since no other caller heeds the time that Poll returns.
+	alerts := byLookout && f.InReader()
+	if alerts && !f.lookout.Alert(f.WakeFD) && f.calm {
 		f.lasted = now // it has come
 	}
 	cost := clock.CPUTimeOf(func() {
@@ -127,6 +129,9 @@ func (f *follower) Poll() time.Duration {
 		return time.Duration(f.pace.next - now)
 	}
 	f.lookout.Schedule(1, f.pace.current())
+	if !alerts {
+		return followPoll
+	}
 	f.noteLasting(now)
 	if f.calm = now-f.lasted > int64(calmAfter); f.calm {
 		return calmPoll

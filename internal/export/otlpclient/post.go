@@ -7,9 +7,10 @@ import (
 	"errors"
 	"io"
 	"maps"
-	"net"
 	"net/http"
+	"net/http/httptrace"
 	"net/url"
+	"reflect"
 	"sync/atomic"
 	"time"
 
@@ -27,8 +28,6 @@ type Poster struct {
 	client http.Client
 	own    *http.Transport // nil if the client is the program's
 	url    string
-
-	answered atomic.Bool // the last request was, so its connection may still be open
 }
 
 // NewPoster uses the program's client, or else a transport of its own, which adapt completes.
@@ -75,7 +74,8 @@ func checkRedirect(next *http.Request, via []*http.Request) error {
 
 // Post returns the response, and as much of its body as came. more is headers for this request alone.
 func (p *Poster) Post(ctx context.Context, body []byte, more http.Header) (*http.Response, []byte, *Failure) {
-	warm := p.answered.Load()
+	var reused atomic.Bool
+	ctx = traced{ctx, &httptrace.ClientTrace{GotConn: func(c httptrace.GotConnInfo) { reused.Store(c.Reused) }}}
 	req, err := http.NewRequestWithContext(ctx, http.MethodPost, p.url, bytes.NewReader(body))
 	if err != nil {
 		return nil, nil, &Failure{Kind: Permanent, Summary: "cannot make a request", Detail: withoutURL(err)}
@@ -86,10 +86,10 @@ func (p *Poster) Post(ctx context.Context, body []byte, more http.Header) (*http
 		req.Host = host
 	}
 	resp, err := p.client.Do(req)
-	if p.answered.Store(err == nil); err != nil {
+	if err != nil {
 		// An old connection may just have been closed by the other side.
 		kind := Unreachable
-		if op, ok := errors.AsType[*net.OpError](err); warm && (!ok || op.Op != "dial") {
+		if reused.Load() {
 			kind = Unanswered
 		}
 		return nil, nil, &Failure{Kind: kind, Summary: "no answer from the backend", Detail: withoutURL(err)}
@@ -98,6 +98,20 @@ func (p *Poster) Post(ctx context.Context, body []byte, more http.Header) (*http
 	// The status decides, so a body that breaks off is only a shorter one.
 	answer, _ := io.ReadAll(io.LimitReader(resp.Body, MaxAnswer))
 	return resp, answer, nil
+}
+
+// traced is what [httptrace.WithClientTrace] returns, without the calls by reflection that
+// would come with that.
+type traced struct {
+	context.Context
+	trace *httptrace.ClientTrace
+}
+
+func (c traced) Value(key any) any {
+	if t := reflect.TypeOf(key); t != nil && t.PkgPath() == "net/http/httptrace" {
+		return c.trace
+	}
+	return c.Context.Value(key)
 }
 
 // Close ends the connections, unless they are the program's.

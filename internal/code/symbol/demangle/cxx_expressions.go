@@ -147,6 +147,7 @@ func (p *parser) unresolvedName() *node {
 			scope = p.withArguments(newNode(scoped, "", scope, p.sourceName()))
 		}
 		if !p.eat("E") || !p.at(decimal) && !strings.HasPrefix(p.rest, "on") {
+			p.steps += len(again.rest) - len(p.rest) // or else nested names would take exponential time
 			p.rest, p.substitutions, scope = again.rest, again.substitutions, nil
 		}
 	}

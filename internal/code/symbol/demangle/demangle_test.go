@@ -96,6 +96,16 @@ func TestExponentialNameIsCut(t *testing.T) {
 	}
 }
 
+func TestBacktrackingIsBounded(t *testing.T) {
+	inner := "sr1aIN" + strings.Repeat("1a", 1900) + "EE1b"
+	for range 13 {
+		inner = "sr1aIX" + inner + "EE1b"
+	}
+	if n := testing.AllocsPerRun(1, func() { Name("_Z1fIX" + inner + "EEvv") }); n > 4*maxSteps {
+		t.Errorf("%v allocations", n)
+	}
+}
+
 // TestNamesAreThoseOfGNU takes all symbols of the C++ library and of LLVM.
 func TestNamesAreThoseOfGNU(t *testing.T) {
 	std := strings.TrimSpace(testenv.Run(t, testenv.Tool(t, "g++"), "-print-file-name=libstdc++.so"))

@@ -78,6 +78,7 @@ func TestAHolderIsFoundAfterALongCalm(t *testing.T) {
 			mu, held := new(sync.Mutex), make(chan bool)
 			go holdBriefly(mu, held)
 			<-held
+			time.AfterFunc(6*time.Millisecond, func() { r.Status() }) // which polls too, before the alert has come
 			profiler.DoRequest(t.Context(), profiler.Request{ID: "held up", SlowThreshold: time.Millisecond}, func(context.Context) {
 				mu.Lock()
 				defer mu.Unlock()

@@ -56,7 +56,17 @@ type ALUOp uint8
 
 // The operations.
 const (
-	Add, Sub, Mul, Div, Or, And, LSh, RSh, Mod, Xor, Mov ALUOp = 0x00, 0x10, 0x20, 0x30, 0x40, 0x50, 0x60, 0x70, 0x90, 0xa0, 0xb0
+	Add ALUOp = 0x00
+	Sub ALUOp = 0x10
+	Mul ALUOp = 0x20
+	Div ALUOp = 0x30
+	Or  ALUOp = 0x40
+	And ALUOp = 0x50
+	LSh ALUOp = 0x60
+	RSh ALUOp = 0x70
+	Mod ALUOp = 0x90
+	Xor ALUOp = 0xa0
+	Mov ALUOp = 0xb0
 )
 
 // Imm applies the operation to dst and a constant.
@@ -84,7 +94,14 @@ type JumpOp uint8
 
 // The conditions. Ja is always true.
 const (
-	Ja, JEq, JGT, JGE, JNE, JSGT, JLT, JLE JumpOp = 0x00, 0x10, 0x20, 0x30, 0x50, 0x60, 0xa0, 0xb0
+	Ja   JumpOp = 0x00
+	JEq  JumpOp = 0x10
+	JGT  JumpOp = 0x20
+	JGE  JumpOp = 0x30
+	JNE  JumpOp = 0x50
+	JSGT JumpOp = 0x60
+	JLT  JumpOp = 0xa0
+	JLE  JumpOp = 0xb0
 )
 
 // Imm compares r with a constant. See [Aim].
@@ -130,7 +147,11 @@ func (h Helper) Call() Instruction { return encode(call, 0, 0, 0, int64(h)) }
 type Width uint8
 
 // The widths: 4, 2 and 8 bytes.
-const Word, Half, DWord Width = 0x00, 0x08, 0x18
+const (
+	Word  Width = 0x00
+	Half  Width = 0x08
+	DWord Width = 0x18
+)
 
 // LoadMem sets dst to what is at base+offset.
 func LoadMem(dst, base Register, offset int16, w Width) Instruction {
