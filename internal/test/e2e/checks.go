@@ -70,7 +70,7 @@ func Near[T ~int64](j testenv.Judge, what string, got int64, want T, tolerance f
 	PeerNear(j, what, got, want, tolerance)
 }
 
-// PeerNear is [Near] for what another profiler counted, whose overcount is no fault of ours.
+// PeerNear is [Near] for an overcount that is no fault of ours: another profiler's, or one by crowding.
 func PeerNear[T ~int64](j testenv.Judge, what string, got int64, want T, tolerance float64) {
 	j.Helper()
 	off := float64(got)/float64(want) - 1

@@ -8,3 +8,5 @@ func watchCrowding() (evidence func() string) {
 
 // Foreground does nothing on this system.
 func Foreground() (done func()) { return func() {} }
+
+func askForQuiet() (done func()) { return func() {} }

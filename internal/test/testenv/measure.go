@@ -51,6 +51,7 @@ func Strict(j Judge) Judge {
 // The pauses let the disturbance pass.
 func Measure(tb testing.TB, run func(*Measurement)) {
 	tb.Helper()
+	askForQuiet()() // it waits for whoever has asked
 	defer Foreground()()
 	measure(tb, run, watchCrowding, tally, time.Second)
 }
@@ -77,6 +78,9 @@ func measure(tb testing.TB, run func(*Measurement), watch func() (evidence func(
 		first, _, _ := strings.Cut(misses, "\n")
 		note(fmt.Sprintf("repeated %s (%s): %s", tb.Name(), crowding, first))
 		tb.Logf("measurement %d missed, and is repeated since %s: %s", n, crowding, misses)
+		if n == 1 {
+			defer askForQuiet()()
+		}
 		time.Sleep(time.Duration(n) * pause)
 	}
 }

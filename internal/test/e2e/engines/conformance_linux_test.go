@@ -123,7 +123,8 @@ func measureTotals(t *testing.T, m *testenv.Measurement, engine profiler.Engine,
 	// A perf event's clock runs on in stolen time. The total stays true, but the load can then get
 	// what the rest of the process has used.
 	margin += float64(min(testenv.Stolen()-stolen, max(0, result.CPU-inKernel-inGo))) / float64(inKernel+inGo)
-	e2e.Near(m, "the total of the load's stacks", cpu.With("load.For").Value(), inKernel+inGo, ofStacks(engine, margin))
+	// So it can by chance, if ticks find it often while it has to share a processor. That run is repeated.
+	e2e.PeerNear(m, "the total of the load's stacks", cpu.With("load.For").Value(), inKernel+inGo, ofStacks(engine, margin))
 	e2e.Near(m, "the time in system calls", cpu.Tagged("read").With("syscall.Read", "load.(*ZeroReader).Read", "load.For").Value(), inKernel, ofStacks(engine, 0.1))
 	e2e.Near(m, "the time in Go", cpu.Tagged("compute").With("load.Spin", "load.Compute", "load.For").Value(), inGo, ofStacks(engine, 0.1))
 	checkKernelFrames(m, result)

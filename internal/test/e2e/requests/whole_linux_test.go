@@ -145,8 +145,9 @@ func TestSharedConnectionsCarryNoTags(t *testing.T) {
 }
 
 //go:noinline
-func outlive(ended <-chan struct{}) {
+func outlive(halfway chan<- struct{}, ended <-chan struct{}) {
 	load.OnThread(part, load.Compute)
+	close(halfway)
 	<-ended
 	spinFor(part)
 }
@@ -154,18 +155,19 @@ func outlive(ended <-chan struct{}) {
 func TestTagsEndWithTheirRequest(t *testing.T) {
 	r := start(t, "cpu/freq=499/", "goroutine")
 	tenant := attribute.String("tenant", "acme")
-	ended, done := make(chan struct{}), make(chan struct{})
-	var group sync.WaitGroup
+	halfway, ended, done := make(chan struct{}), make(chan struct{}), make(chan struct{})
+	var group, work sync.WaitGroup
+	work.Add(1)
 	profiler.DoRequest(t.Context(), profiler.Request{Tags: []attribute.KeyValue{tenant}}, func(ctx context.Context) {
-		group.Go(func() { outlive(ended); <-done })
-		group.Go(func() {
+		group.Go(func() { outlive(halfway, ended); work.Done(); <-done })
+		work.Go(func() {
 			profiler.Do(ctx, func(context.Context) { <-ended; inGo() }, attribute.String("job", "still running"))
 		})
-		time.Sleep(3 * part)
+		<-halfway
 	})
 	close(ended)
-	profiler.Do(t.Context(), func(context.Context) { group.Go(func() { churn(1, part) }) }, attribute.String("job", "worker"))
-	time.Sleep(4 * part)
+	profiler.Do(t.Context(), func(context.Context) { work.Go(func() { churn(1, part) }) }, attribute.String("job", "worker"))
+	work.Wait()
 	cpu, goroutines := r.exported(t, "cpu"), r.exported(t, "goroutine")
 	close(done)
 	group.Wait()
