@@ -110,10 +110,11 @@ func switching(t *testing.T) (step func()) {
 // Real stacks alone fall short by more, since a perf event's clock stands still for a part
 // of each context switch. Where threads switch often that was 26 ms with a deviation of
 // 22 ms, in eight runs on a busy machine: 5% is five deviations further.
-func checkTotals(m *testenv.Measurement, result *e2e.Result) {
+// Unseen is the time by which the kernel's own ticks fell short, which no sample can make up for.
+func checkTotals(m *testenv.Measurement, result *e2e.Result, unseen time.Duration) {
 	cpu := result.Events["cpu"]
 	e2e.Near(m.Test, "the total", cpu.Value(), result.CPU, 0.03)
-	e2e.Near(m, "the total of real stacks", cpu.Where(e2e.Sample.Real).Value(), result.CPU, 0.05)
+	e2e.Near(m, "the total of real stacks", cpu.Where(e2e.Sample.Real).Value(), result.CPU, 0.05+max(0, unseen.Seconds())/result.CPU.Seconds())
 }
 
 const enoughCPU = 3 * time.Second
@@ -122,12 +123,13 @@ func TestThreadsThatSwitchOftenMoveToTheTick(t *testing.T) {
 	needs(t, profiler.EngineBPF)
 	step := switching(t)
 	testenv.Measure(t, func(m *testenv.Measurement) {
-		began, r := clock.ProcessCPU(), e2e.Start(t)
+		began, ticks, r := clock.ProcessCPU(), clock.ProcessTicks(), e2e.Start(t)
 		until(t, r, "no thread has a perf event", step, func(s profiler.Status) bool {
 			return s.Events[0].TickThreads > 0 && s.Events[0].PerfThreads == 0 && clock.ProcessCPU()-began > enoughCPU
 		})
 		result := r.Finish()
-		checkTotals(m, result)
+		// A switch hides 2 to 8 µs from ticks and events alike, depending on the hypervisor's load.
+		checkTotals(m, result, clock.ProcessCPU()-began-(clock.ProcessTicks()-ticks))
 		if says(result.Status, lowered) || says(result.Status, moved) || !result.Status.Events[0].KernelFrames {
 			m.Errorf("something was taken, though the tick was enough:\n%v", result.Status)
 		}
@@ -175,7 +177,7 @@ func TestRateFallsAndTotalsStayTrue(t *testing.T) {
 				until(t, r, "the rate falls", compute, func(s profiler.Status) bool { return says(s, lowered) && clock.ProcessCPU()-began > enoughCPU })
 				other.Wait()
 				result := finish(t, r, lowered)
-				checkTotals(m, result)
+				checkTotals(m, result, 0)
 				if n, full := result.Events["cpu"].Count(), c.hz*result.CPU.Seconds(); float64(n) > 0.75*full {
 					m.Errorf("%d samples, where the full rate gives %.0f", n, full)
 				}
