@@ -34,6 +34,9 @@ func fitLabels(r *resource.Resource, p *model.Profile, o Options) (stay, move []
 	if o.Threads {
 		tags += 2
 	}
+	if p.IsLevel() { // the part's number, whether there is one or not, so that all have one resource
+		tags++
+	}
 	excess := len(stay) + tags - mostLabels
 	if excess <= 0 {
 		return stay, nil

@@ -3,6 +3,7 @@ package otlpenc
 import (
 	"bytes"
 	"math/rand/v2"
+	"slices"
 	"testing"
 	"time"
 
@@ -27,7 +28,7 @@ func TestNothingToSay(t *testing.T) {
 
 func TestSplitKeepsEachSampleOnce(t *testing.T) {
 	batch := batchtest.Model(batchtest.CPU(), batchtest.Busy(1, 37), batchtest.CPU())
-	seen := map[*model.Sample]bool{}
+	seen, parts := map[*model.Sample]bool{}, map[*model.Profile][]int{}
 	var descend func(Request)
 	descend = func(r Request) {
 		if first, second, ok := r.Split(); ok {
@@ -38,7 +39,10 @@ func TestSplitKeepsEachSampleOnce(t *testing.T) {
 		if len(r.samples) != 1 || seen[&r.samples[0]] {
 			t.Fatalf("a last piece is %+v", r.samples)
 		}
-		seen[&r.samples[0]] = true
+		if slices.Contains(parts[r.profile], r.part) {
+			t.Errorf("two pieces are part %d", r.part)
+		}
+		seen[&r.samples[0]], parts[r.profile] = true, append(parts[r.profile], r.part)
 	}
 	for _, r := range NewRequests(batch, Options{}, 2000) {
 		descend(r)

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"sort"
 	"strings"
+	"time"
 
 	"go.opentelemetry.io/otel/attribute"
 	semconv "go.opentelemetry.io/otel/semconv/v1.37.0"
@@ -73,6 +74,8 @@ func encodeProfile(d *dictionary, r Request, attributes []attribute.KeyValue) (m
 	start, duration := p.Start, max(p.Duration, 0)
 	if p.IsLevel() { // Parca would divide it by a duration
 		start, duration = start.Add(duration), 0
+	} else {
+		start, duration = start.Add(-time.Duration(r.part)), duration+time.Duration(r.part)
 	}
 	id := binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(nil, rand.Uint64()), rand.Uint64()|1)
 	m = w.out.Bytes(1, d.valueType(sampleType)).

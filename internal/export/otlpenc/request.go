@@ -10,6 +10,7 @@ package otlpenc
 import (
 	"runtime/debug"
 
+	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/sdk/resource"
 	semconv "go.opentelemetry.io/otel/semconv/v1.37.0"
 
@@ -30,11 +31,18 @@ type Options struct {
 
 // Request is a run of one profile's samples. A request of several profiles could not be
 // retried: Pyroscope keeps some of them when it refuses another.
+//
+// When Pyroscope compacts, it takes rows of one series and one nanosecond for copies, and keeps
+// one. So each part of a profile starts a nanosecond before the last. Those of a level cannot,
+// as Parca draws a level from one nanosecond. They have their number as an attribute instead,
+// which Pyroscope makes a label and Parca ignores.
 type Request struct {
 	options  Options
 	resource *resource.Resource
 	profile  *model.Profile
 	samples  []model.Sample
+	part     int  // from 0, in no order
+	lastPart *int // the highest that the profile's requests have
 }
 
 // NewRequests returns the requests for all of b, each of about the given weight or less.
@@ -42,11 +50,12 @@ type Request struct {
 func NewRequests(b *model.Batch, o Options, limit int) []Request {
 	var all []Request
 	for _, p := range b.Profiles {
-		first, weight := 0, 0
+		first, weight, lastPart := 0, 0, -1
 		for i := range p.Samples {
 			// Half is left for the dictionary.
 			if weight += weigh(&p.Samples[i]); weight >= limit/2 || i == len(p.Samples)-1 {
-				all = append(all, Request{o, b.Resource, p, p.Samples[first : i+1]})
+				lastPart++
+				all = append(all, Request{o, b.Resource, p, p.Samples[first : i+1], lastPart, &lastPart})
 				first, weight = i+1, 0
 			}
 		}
@@ -60,7 +69,9 @@ func weigh(s *model.Sample) int { return 40 + 2*len(s.Stack) + 10*len(s.Tags) }
 
 // Split divides the samples evenly, and reports false if there is only one.
 func (r Request) Split() (first, second Request, ok bool) {
+	*r.lastPart++
 	first, second = r, r
+	second.part = *r.lastPart
 	first.samples, second.samples = r.samples[:len(r.samples)/2], r.samples[len(r.samples)/2:]
 	return first, second, len(r.samples) > 1
 }
@@ -77,6 +88,9 @@ func (r Request) Encode() (request []byte, weight int) {
 	scope := wire.Message{}.Text(1, ScopeName)
 	if r.options.Version != "" {
 		scope = scope.Text(2, r.options.Version)
+	}
+	if r.part > 0 && r.profile.IsLevel() {
+		scope = scope.Bytes(3, keyValue(attribute.Int("selfperf.part", r.part)))
 	}
 	scopeProfiles := wire.Message{}.Bytes(1, scope).Bytes(2, profile).Text(3, semconv.SchemaURL)
 	var attributes wire.Message

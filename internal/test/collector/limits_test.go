@@ -1,6 +1,7 @@
 package collector
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"maps"
@@ -23,9 +24,10 @@ import (
 )
 
 // startStandIn runs a server with the default limits of Pyroscope 2.2. Like that, it keeps a
-// request's other profiles when it refuses one. It also refuses the third request once.
+// request's other profiles when it refuses one, and of what different requests say about one
+// series at one time, it keeps the first. It also refuses the third request once.
 func startStandIn(t *testing.T) *backend {
-	b, requests := &backend{}, 0
+	b, requests, firstIn := &backend{}, 0, map[string]int{}
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
 		data := conform(t, body)
@@ -41,6 +43,12 @@ func startStandIn(t *testing.T) *backend {
 			case convertedSize(t, data.Dictionary, p) > 2<<20 || requests == 3 && p == last:
 				status = http.StatusTooManyRequests
 			default:
+				p.Samples = slices.DeleteFunc(p.Samples, func(s *pb.Sample) bool {
+					r := readSample(data.Dictionary, p, s)
+					row := fmt.Sprint(p.TimeUnixNano, r.event, r.tags, scope.Scope.Attributes)
+					firstIn[row] = cmp.Or(firstIn[row], requests)
+					return firstIn[row] != requests
+				})
 				return false
 			}
 			return true
@@ -57,7 +65,8 @@ func mostLabels(data *pb.ProfilesData, p *pb.Profile) (most int) {
 	for _, s := range p.Samples {
 		most = max(most, len(s.AttributeIndices)+min(int(s.LinkIndex), 1))
 	}
-	return 4 + len(data.ResourceProfiles[0].Resource.Attributes) + most
+	r := data.ResourceProfiles[0]
+	return 4 + len(r.Resource.Attributes) + len(r.ScopeProfiles[0].Scope.Attributes) + most
 }
 
 // convertedSize is the size of p in pprof's format.
@@ -104,6 +113,42 @@ func TestDefaultLimitsTakeALargeBatchWholeAndOnce(t *testing.T) {
 	want := map[string]int64{"cpu": 17_000 * batchtest.Period, "wall": 6000 * batchtest.Period, "heap": 10 * batchtest.Period}
 	if got := total(readOTLP(standIn.received()...)); !maps.Equal(got, want) {
 		t.Errorf("the backend has %v, want %v", got, want)
+	}
+}
+
+// Parca draws a level from the samples of one nanosecond, and makes a series of each text attribute.
+func TestThePartsOfALevelStayOneLevel(t *testing.T) {
+	var crowd []string
+	for i := range 40 {
+		crowd = append(crowd, fmt.Sprintf("key%d=x", i))
+	}
+	t.Setenv("OTEL_RESOURCE_ATTRIBUTES", strings.Join(crowd, ","))
+	described, err := otlpenv.Resource(nil)
+	check(t, err)
+	heap, standIn := batchtest.Event("heap", "inuse_space", "bytes"), startStandIn(t)
+	heap.Samples = slices.Repeat([]model.Sample{{Stack: heap.Samples[0].Stack, Value: 1}}, 40_000)
+	batch := (*exporter.Batch)(model.Seal(&model.Batch{Resource: described, Profiles: []*model.Profile{heap}}))
+	check(t, export(t.Context(), t, batch, otlp.WithEndpoint("http://"+standIn.address)))
+
+	samples := 0
+	for _, data := range standIn.received() {
+		r := data.ResourceProfiles[0]
+		for _, p := range profilesOf(data) {
+			if samples += len(p.Samples); int64(p.TimeUnixNano) != heap.Start.Add(heap.Duration).UnixNano() || p.DurationNano != 0 {
+				t.Errorf("a part is from %d, for %d ns", p.TimeUnixNano, p.DurationNano)
+			}
+		}
+		if !proto.Equal(r.Resource, standIn.received()[0].ResourceProfiles[0].Resource) {
+			t.Errorf("a part has another resource: %v", r.Resource)
+		}
+		for _, kv := range r.ScopeProfiles[0].Scope.Attributes {
+			if kv.Value.GetStringValue() != "" {
+				t.Errorf("%v would start a series", kv)
+			}
+		}
+	}
+	if samples != len(heap.Samples) {
+		t.Errorf("the backend has %d of %d samples", samples, len(heap.Samples))
 	}
 }
 

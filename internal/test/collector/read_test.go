@@ -137,7 +137,7 @@ func readPprof(event string, p *profile.Profile) []record {
 
 // sameSamples checks that both have the same windows, stacks, tags and values.
 // OTLP counts CPU time in whole periods, so a value in the file that is not
-// one may arrive rounded.
+// one may arrive rounded. The parts of a profile start some nanoseconds early.
 func sameSamples(t *testing.T, otlp, file []record) {
 	t.Helper()
 	if len(file) == 0 {
@@ -151,7 +151,14 @@ func sameSamples(t *testing.T, otlp, file []record) {
 	key := func(r record) string {
 		return fmt.Sprintf("%s at %d for %d with %q%s", r.event, r.start, r.duration, r.tags, r.stack)
 	}
+	starts := map[string]int64{}
+	for _, r := range file {
+		starts[fmt.Sprint(r.event, r.start+r.duration)] = r.start
+	}
 	for _, r := range otlp {
+		if early := starts[fmt.Sprint(r.event, r.start+r.duration)] - r.start; 0 < early && early < 1000 {
+			r.start, r.duration = r.start+early, r.duration-early
+		}
 		differences[key(r)] += r.value
 	}
 	for _, r := range file {
