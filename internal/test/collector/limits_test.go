@@ -44,7 +44,7 @@ func startStandIn(t *testing.T) *backend {
 				status = http.StatusTooManyRequests
 			default:
 				p.Samples = slices.DeleteFunc(p.Samples, func(s *pb.Sample) bool {
-					r := readSample(data.Dictionary, p, s)
+					r := readSample(data.Dictionary, p, &pb.Sample{AttributeIndices: s.AttributeIndices, LinkIndex: s.LinkIndex})
 					row := fmt.Sprint(p.TimeUnixNano, r.event, r.tags, scope.Scope.Attributes)
 					firstIn[row] = cmp.Or(firstIn[row], requests)
 					return firstIn[row] != requests
