@@ -13,6 +13,7 @@ import (
 
 	"github.com/google/pprof/profile"
 	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/sdk/resource"
 	pb "go.opentelemetry.io/proto/otlp/profiles/v1development"
 	"google.golang.org/protobuf/proto"
 
@@ -116,19 +117,27 @@ func TestDefaultLimitsTakeALargeBatchWholeAndOnce(t *testing.T) {
 	}
 }
 
+// exportWithResource sends p to a stand-in, from a process whose environment adds the named attributes.
+func exportWithResource(t *testing.T, p *model.Profile, names []string) (*backend, *resource.Resource) {
+	t.Helper()
+	t.Setenv("OTEL_RESOURCE_ATTRIBUTES", strings.Join(names, "=x,")+"=x")
+	described, err := otlpenv.Resource(nil)
+	check(t, err)
+	standIn := startStandIn(t)
+	batch := (*exporter.Batch)(model.Seal(&model.Batch{Resource: described, Profiles: []*model.Profile{p}}))
+	check(t, export(t.Context(), t, batch, otlp.WithEndpoint("http://"+standIn.address)))
+	return standIn, described
+}
+
 // Parca draws a level from the samples of one nanosecond, and makes a series of each text attribute.
 func TestThePartsOfALevelStayOneLevel(t *testing.T) {
 	var crowd []string
 	for i := range 40 {
-		crowd = append(crowd, fmt.Sprintf("key%d=x", i))
+		crowd = append(crowd, fmt.Sprintf("key%d", i))
 	}
-	t.Setenv("OTEL_RESOURCE_ATTRIBUTES", strings.Join(crowd, ","))
-	described, err := otlpenv.Resource(nil)
-	check(t, err)
-	heap, standIn := batchtest.Event("heap", "inuse_space", "bytes"), startStandIn(t)
+	heap := batchtest.Event("heap", "inuse_space", "bytes")
 	heap.Samples = slices.Repeat([]model.Sample{{Stack: heap.Samples[0].Stack, Value: 1}}, 40_000)
-	batch := (*exporter.Batch)(model.Seal(&model.Batch{Resource: described, Profiles: []*model.Profile{heap}}))
-	check(t, export(t.Context(), t, batch, otlp.WithEndpoint("http://"+standIn.address)))
+	standIn, _ := exportWithResource(t, heap, crowd)
 
 	samples := 0
 	for _, data := range standIn.received() {
@@ -156,13 +165,9 @@ func TestAKubernetesResourceFits(t *testing.T) {
 	names := strings.Fields(`k8s.cluster.name k8s.cluster.uid k8s.node.name k8s.namespace.name k8s.deployment.name k8s.deployment.uid
 		k8s.replicaset.name k8s.replicaset.uid k8s.pod.name k8s.pod.uid k8s.container.name container.id container.image.name
 		service.name service.namespace service.version service.instance.id deployment.environment.name cloud.region team`)
-	t.Setenv("OTEL_RESOURCE_ATTRIBUTES", strings.Join(names, "=x,")+"=x")
-	described, err := otlpenv.Resource(nil)
-	check(t, err)
-	p, standIn := batchtest.CPU(), startStandIn(t)
+	p := batchtest.CPU()
 	p.Samples[1].Tags = append([]model.Tag{{Key: "http.request.method", Value: "GET"}, {Key: "http.route", Value: "/"}}, p.Samples[1].Tags...)
-	batch := (*exporter.Batch)(model.Seal(&model.Batch{Resource: described, Profiles: []*model.Profile{p}}))
-	check(t, export(t.Context(), t, batch, otlp.WithEndpoint("http://"+standIn.address)))
+	standIn, described := exportWithResource(t, p, names)
 
 	data, where := standIn.received()[0], map[attribute.Key]string{}
 	for _, kv := range data.ResourceProfiles[0].Resource.Attributes {
