@@ -1,6 +1,8 @@
 package profiler
 
 import (
+	"cmp"
+	"context"
 	"net/http"
 	"strings"
 	"time"
@@ -84,15 +86,18 @@ func (m *middleware) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	} else if s := runningSession(); s != nil && m.mux == nil {
 		s.Store().Unrouted()
 	}
-	ctx, served := beginRequest(r.Context(), m.threshold, capture.Request{ID: m.idOf(r), Name: method}, tags)
-	inner := r.WithContext(ctx)
+	var served serving
+	request, inner := capture.Request{ID: m.idOf(r), Name: method, Route: route}, r
+	if ctx := r.Context(); m.isFirst(ctx) {
+		*r = *r.WithContext(served.begin(ctx, m.threshold, &request, tags))
+	} else {
+		ctx, served = beginRequest(ctx, m.threshold, &request, tags)
+		inner = r.WithContext(ctx)
+	}
 	defer func() {
 		copyBack(r, inner)
-		if route == "" {
-			route = pathOf(inner.Pattern)
-		}
-		if route != "" {
-			served.watch.Rename(method, route)
+		if found := cmp.Or(route, pathOf(inner.Pattern)); found != "" && (route == "" || served.store == nil) {
+			served.watch.Rename(method, found)
 		}
 		served.end()
 	}()
@@ -101,6 +106,13 @@ func (m *middleware) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	m.next.ServeHTTP(w, inner)
+}
+
+// isFirst says whether the server itself has handed us a request. Then it has no span yet, and need
+// not be copied, since no other layer has it. One that has been through here before has labels.
+func (m *middleware) isFirst(ctx context.Context) bool {
+	server, _ := ctx.Value(http.ServerContextKey).(*http.Server)
+	return server != nil && server.Handler == m && labels.Lacks(ctx)
 }
 
 // copyBack lets outer layers see what they would have seen without our copy of

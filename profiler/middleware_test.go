@@ -3,11 +3,17 @@ package profiler_test
 import (
 	"bytes"
 	"context"
+	"errors"
+	"fmt"
+	"io"
 	"mime/multipart"
 	"net/http"
 	"net/http/httptest"
+	"runtime"
 	"runtime/pprof"
 	"testing"
+	"time"
+	"weak"
 
 	"github.com/selfperf/selfperf/profiler"
 )
@@ -81,5 +87,86 @@ func TestMiddlewareAroundNilServesTheDefaultMux(t *testing.T) {
 	profiler.Middleware(nil)(nil).ServeHTTP(httptest.NewRecorder(), httptest.NewRequest("GET", "/in/7", nil))
 	if got["http.route"] != "/in/{id}" {
 		t.Errorf("got %v", got)
+	}
+}
+
+// Only the server's own request is changed. One that a handler passes in again is shared with it.
+func TestMiddlewareLeavesTheRequestsOfOtherLayersAlone(t *testing.T) {
+	mux := http.NewServeMux()
+	handler := profiler.Middleware()(mux)
+	route := func(r *http.Request) string {
+		value, _ := pprof.Label(r.Context(), "http.route")
+		return value
+	}
+	mux.HandleFunc("/inner", func(w http.ResponseWriter, r *http.Request) { fmt.Fprintf(w, "[%s]", route(r)) })
+	mux.HandleFunc("/outer", func(w http.ResponseWriter, r *http.Request) {
+		r.URL.Path = "/inner"
+		done := make(chan struct{})
+		go func() {
+			defer close(done)
+			pprof.SetGoroutineLabels(context.Background()) // as a worker would be
+			handler.ServeHTTP(w, r)
+		}()
+		<-done
+		fmt.Fprintf(w, "[%s]", route(r))
+	})
+	wrapped := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		handler.ServeHTTP(w, r)
+		fmt.Fprintf(w, "[%s]", route(r))
+	})
+
+	for want, h := range map[string]http.Handler{"[/inner][/outer]": handler, "[/inner][/outer][]": wrapped} {
+		for _, http2 := range []bool{false, true} {
+			server := httptest.NewUnstartedServer(h)
+			server.EnableHTTP2 = http2
+			server.StartTLS()
+			defer server.Close()
+			for range 2 { // on one connection
+				answer, err := server.Client().Get(server.URL + "/outer")
+				if err != nil {
+					t.Fatal(err)
+				}
+				got, err := io.ReadAll(answer.Body)
+				if err = errors.Join(err, answer.Body.Close()); err != nil || string(got) != want {
+					t.Errorf("%s: got %s and %v, want %s", answer.Proto, got, err, want)
+				}
+			}
+		}
+	}
+}
+
+func watchAll(t *testing.T) *profiler.Profiler {
+	p, _, err := startWith(t, nil, profiler.WithEvents("cpu", "allocs"), profiler.WithSlowThreshold(time.Hour))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return p
+}
+
+func TestAGoroutineThatOutlivesItsRequestKeepsNoContext(t *testing.T) {
+	p := watchAll(t)
+	type key struct{}
+	value := new([1024]byte)
+	kept := weak.Make(value)
+	handler := profiler.Middleware()(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
+		go func() { <-t.Context().Done() }()
+	}))
+	handler.ServeHTTP(httptest.NewRecorder(), httptest.NewRequestWithContext(context.WithValue(t.Context(), key{}, value), "GET", "/", nil))
+	if err := p.Stop(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	if runtime.GC(); kept.Value() != nil {
+		t.Error("a value of the request's context is still alive")
+	}
+}
+
+func TestAWatchedRequestTakesTwoAllocations(t *testing.T) {
+	watchAll(t)
+	server := &http.Server{Handler: profiler.Middleware(profiler.WithRoute(func(*http.Request) string { return "/" }))(
+		http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))}
+	first := httptest.NewRequestWithContext(context.WithValue(t.Context(), http.ServerContextKey, server), "GET", "/", nil)
+	r := new(http.Request)
+	if n := testing.AllocsPerRun(10_000, func() { *r = *first; server.Handler.ServeHTTP(nil, r) }); n != 2 {
+		t.Errorf("got %v", n)
 	}
 }

@@ -35,7 +35,7 @@ type Request struct {
 // the lower threshold counts, and the first ID and name.
 func DoRequest(ctx context.Context, r Request, f func(context.Context)) {
 	var room [8]labels.Label
-	ctx, served := beginRequest(orBackground(ctx), r.SlowThreshold, capture.Request{ID: r.ID, Name: r.Name}, appendTags(room[:0], r.Tags))
+	ctx, served := beginRequest(orBackground(ctx), r.SlowThreshold, &capture.Request{ID: r.ID, Name: r.Name}, appendTags(room[:0], r.Tags))
 	defer served.end()
 	if tagframes.On() {
 		tagframes.Call(ctx, f)
@@ -57,23 +57,26 @@ type watched struct {
 	id string
 }
 
-// watchedContext is what [context.WithValue] would make in two allocations.
-type watchedContext struct {
-	context.Context
-	watched
+// servedContext is that of a request which began its own watch.
+type servedContext struct {
+	labels.Labeled
+	watch *capture.Watch
 }
 
-func (c *watchedContext) Value(key any) any {
+func (c *servedContext) Value(key any) any {
 	if key == (watchKey{}) {
-		return &c.watched
+		return c
 	}
-	return c.Context.Value(key)
+	return c.Labeled.Value(key)
 }
 
 // watchedIn returns the request of a context, or the zero value.
 func watchedIn(ctx context.Context) watched {
-	if w, ok := ctx.Value(watchKey{}).(*watched); ok {
-		return *w
+	switch found := ctx.Value(watchKey{}).(type) {
+	case *servedContext:
+		return watched{watch: found.watch, served: true}
+	case *watched:
+		return *found
 	}
 	return watched{}
 }
@@ -82,32 +85,51 @@ func watchedIn(ctx context.Context) watched {
 type serving struct {
 	saved labels.Saved
 	watch *capture.Watch // nil if the request is not watched
-	began bool           // the watch is its own, and not that of an outer layer
+	store *capture.Store // nil unless the watch is its own, and not that of an outer layer
 }
 
-func beginRequest(ctx context.Context, threshold time.Duration, r capture.Request, tags []labels.Label) (context.Context, serving) {
+// beginRequest joins the request that ctx belongs to, or else begins one.
+func beginRequest(ctx context.Context, threshold time.Duration, r *capture.Request, tags []labels.Label) (context.Context, serving) {
 	var s serving
+	if span := trace.SpanContextFromContext(ctx); span.IsValid() {
+		r.TraceID, r.SpanID = span.TraceID(), span.SpanID()
+	}
+	if outer := watchedIn(ctx); outer.served && runningSession() != nil && outer.watch.Join(thresholdOrDefault(threshold), r) {
+		c := &labels.Labeled{Context: ctx}
+		s.watch, s.saved = outer.watch, runningLedger().Request(c, nil, 0, tags)
+		return c, s
+	}
+	ctx = s.begin(ctx, threshold, r, tags)
+	return ctx, s
+}
+
+// begin starts a request that no outer layer watches.
+func (s *serving) begin(ctx context.Context, threshold time.Duration, r *capture.Request, tags []labels.Label) context.Context {
 	var requests *labels.Ledger
-	var ticket labels.Ticket
 	if session := runningSession(); session != nil {
 		store := session.Store()
-		threshold, requests = thresholdOrDefault(threshold), &store.Requests
-		if span := trace.SpanContextFromContext(ctx); span.IsValid() {
-			r.TraceID, r.SpanID = span.TraceID(), span.SpanID()
+		store.Served()
+		if threshold, requests = thresholdOrDefault(threshold), &store.Requests; threshold > 0 {
+			// New memory is not in the cache, and each allocation waits for its own. The context stays
+			// apart, since goroutines that outlive the request keep its labels.
+			both := new(struct {
+				watch capture.Watch
+				room  labels.Room
+			})
+			c := &servedContext{labels.Labeled{Context: ctx}, &both.watch}
+			s.watch, s.store = c.watch, store
+			session.Watch(s.watch, threshold, r)
+			s.saved = requests.Request(&c.Labeled, &both.room, s.watch.Ticket(), tags)
+			store.List(s.watch, false)
+			return c
 		}
-		if outer := watchedIn(ctx); outer.served && outer.watch.Join(threshold, r) {
-			s.watch = outer.watch
-		} else if store.Served(); threshold > 0 {
-			s.watch, s.began = session.Watch(threshold, r), true
-			ctx, ticket = &watchedContext{ctx, watched{watch: s.watch, served: true}}, s.watch.Ticket()
-		} else if r.ID != "" {
-			ctx = &watchedContext{ctx, watched{id: r.ID}}
+		if r.ID != "" {
+			ctx = context.WithValue(ctx, watchKey{}, &watched{id: r.ID})
 		}
 	}
-	if ctx, s.saved = requests.Request(ctx, ticket, tags); s.began {
-		s.watch.List(false)
-	}
-	return ctx, s
+	c := &labels.Labeled{Context: ctx}
+	s.saved = requests.Request(c, nil, 0, tags)
+	return c
 }
 
 // runningLedger returns the ledger of requests, or nil.
@@ -119,8 +141,8 @@ func runningLedger() *labels.Ledger {
 }
 
 func (s *serving) end() {
-	if s.began {
-		s.watch.End()
+	if s.store != nil {
+		s.store.End(s.watch)
 	}
 	s.saved.Restore()
 }

@@ -95,7 +95,9 @@ func (t *tracer) Start(ctx context.Context, name string, opts ...trace.SpanStart
 	if info.Linked || s.watch != nil {
 		ctx, s.labels = labels.StartSpan(ctx, &info)
 	}
-	s.watch.List(true)
+	if s.watch != nil {
+		s.store.List(s.watch, true)
+	}
 	if info.Linked && s.labels != nil {
 		s.profileID[0] = profileIDKey.String(s.labels.ID())
 		inner.SetAttributes(s.profileID[:]...)
@@ -109,6 +111,7 @@ type span struct {
 	provider *tracerProvider
 	labels   *labels.Span   // nil if it set none
 	watch    *capture.Watch // nil unless it began one
+	store    *capture.Store // of the watch
 
 	profileID [1]attribute.KeyValue // here to save an allocation
 }
@@ -123,7 +126,7 @@ func (s *span) startWatch(ctx context.Context, in *session.Session, parent trace
 	}
 	above := parent.SpanContext()
 	root := !above.IsValid() || above.IsRemote() || above.TraceID() != info.TraceID
-	request := capture.Request{ID: outer.id, Name: info.Name, TraceID: info.TraceID, SpanID: info.SpanID}
+	request := &capture.Request{ID: outer.id, Name: info.Name, TraceID: info.TraceID, SpanID: info.SpanID}
 	if outer.served && !root {
 		return ctx
 	}
@@ -138,13 +141,16 @@ func (s *span) startWatch(ctx context.Context, in *session.Session, parent trace
 	if outer.id == "" {
 		in.Store().Served()
 	}
-	s.watch = in.Watch(threshold, request)
+	s.watch, s.store = new(capture.Watch), in.Store()
+	in.Watch(s.watch, threshold, request)
 	info.Request = s.watch.Ticket()
-	return &watchedContext{ctx, watched{watch: s.watch, served: served}}
+	return context.WithValue(ctx, watchKey{}, &watched{watch: s.watch, served: served})
 }
 
 func (s *span) End(opts ...trace.SpanEndOption) {
-	s.watch.End()
+	if s.watch != nil {
+		s.store.End(s.watch)
+	}
 	if s.labels != nil {
 		s.labels.End()
 	}

@@ -5,7 +5,6 @@ import (
 	"reflect"
 	"runtime/debug"
 	"runtime/pprof"
-	"sync"
 	"unsafe"
 )
 
@@ -44,9 +43,8 @@ const maxLabelPairs = 1 << 12
 
 // labelContext is how runtime/pprof keeps a set in a context.
 type labelContext struct {
-	key  any
-	typ  unsafe.Pointer // the type word of an interface that holds a *labelMap
-	good bool
+	key any
+	typ unsafe.Pointer // the type word of an interface that holds a *labelMap; nil if that is no LabelSet
 }
 
 // emptyInterface is eface in the runtime.
@@ -63,18 +61,23 @@ func (c *keyCatcher) Value(key any) any {
 	return nil
 }
 
-// labelContextOnce describes the linked runtime/pprof, so it never changes.
-var labelContextOnce = sync.OnceValue(func() *labelContext {
+// pprofContext describes the linked runtime/pprof, so it never changes.
+var pprofContext = findLabelContext()
+
+func findLabelContext() labelContext {
 	catcher := &keyCatcher{Context: context.Background()}
 	pprof.Label(catcher, "")
 	value := pprof.WithLabels(context.Background(), pprof.Labels("k", "v")).Value(catcher.key)
 	if value == nil || !isLabelSetPointer(reflect.TypeOf(value)) {
-		return &labelContext{}
+		return labelContext{}
 	}
 	words := (*emptyInterface)(unsafe.Pointer(&value))
 	list := (*LabelSet)(words.data).list
-	return &labelContext{key: catcher.key, typ: words.typ, good: len(list) == 1 && list[0] == LabelPair{"k", "v"}}
-})
+	if len(list) != 1 || list[0] != (LabelPair{"k", "v"}) {
+		return labelContext{}
+	}
+	return labelContext{key: catcher.key, typ: words.typ}
+}
 
 // isLabelSetPointer says whether t points to nothing but a slice of pairs of strings.
 func isLabelSetPointer(t reflect.Type) bool {
@@ -88,35 +91,31 @@ func isLabelSetPointer(t reflect.Type) bool {
 }
 
 // LabelSetsKnown says whether runtime/pprof's labels have the shape of a [LabelSet].
-func LabelSetsKnown() bool { return labelContextOnce().good }
+func LabelSetsKnown() bool { return pprofContext.typ != nil }
 
 // ContextLabelSet returns the pprof labels of ctx, or nil.
 func ContextLabelSet(ctx context.Context) *LabelSet {
-	if c, ok := ctx.(*labeledContext); ok {
-		return c.set
+	if c, ok := ctx.(*LabeledContext); ok {
+		return c.Set
 	}
-	value := ctx.Value(labelContextOnce().key)
+	value := ctx.Value(pprofContext.key)
 	return (*LabelSet)((*emptyInterface)(unsafe.Pointer(&value)).data)
 }
 
-// ContextWithLabelSet returns a context in which runtime/pprof finds set.
-func ContextWithLabelSet(ctx context.Context, set *LabelSet) context.Context {
-	return &labeledContext{ctx, set}
-}
-
-// labeledContext is what context.WithValue would make, at half the size.
-type labeledContext struct {
+// LabeledContext is a context in which runtime/pprof finds a set: what context.WithValue would
+// make, at half the size. Without [LabelSetsKnown] it is just the context inside.
+type LabeledContext struct {
 	context.Context
-	set *LabelSet
+	Set *LabelSet
 }
 
-func (c *labeledContext) Value(key any) any {
-	known := labelContextOnce()
-	if key != known.key {
+// Value implements [context.Context].
+func (c *LabeledContext) Value(key any) any {
+	if key != pprofContext.key || key == nil {
 		return c.Context.Value(key)
 	}
 	// This is a true *labelMap: the types were compared above.
-	words := emptyInterface{known.typ, unsafe.Pointer(c.set)}
+	words := emptyInterface{pprofContext.typ, unsafe.Pointer(c.Set)}
 	return *(*any)(unsafe.Pointer(&words))
 }
 
@@ -144,6 +143,24 @@ func NewLabelSet(pairs []LabelPair) *LabelSet {
 	}
 	set.list = room[:len(pairs)]
 	return set
+}
+
+// SmallLabelSet is a set that holds its pairs, and the text of the last value.
+type SmallLabelSet struct {
+	set   LabelSet
+	pairs [3]LabelPair
+	Text  [32]byte
+}
+
+// Init fills the set with up to two pairs and one more, whose value is the start of Text. The
+// keys are sorted and unique. Text must not change afterwards.
+func (s *SmallLabelSet) Init(pairs []LabelPair, key string, textLen int) *LabelSet {
+	for i := range pairs { //nolint:staticcheck // as in NewLabelSet
+		s.pairs[i] = pairs[i]
+	}
+	s.pairs[len(pairs)] = LabelPair{key, unsafe.String(&s.Text[0], len(s.Text[:textLen]))}
+	s.set.list = s.pairs[:len(pairs)+1]
+	return &s.set
 }
 
 type withRoom[S, R any] struct {

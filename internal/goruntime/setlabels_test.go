@@ -13,7 +13,7 @@ func TestOnlyOurOwnSetsHaveANote(t *testing.T) {
 		t.Fatal("the labels of runtime/pprof have an unknown shape")
 	}
 	set := new(NotedLabelSet).Init([]LabelPair{{"k", "v"}}, "note")
-	ctx := ContextWithLabelSet(context.Background(), set)
+	ctx := &LabeledContext{context.Background(), set}
 	if v, _ := pprof.Label(ctx, "k"); v != "v" || ContextLabelSet(ctx).Checked(nil).Note() != "note" {
 		t.Errorf("got label %q and note %v", v, ContextLabelSet(ctx).Note())
 	}

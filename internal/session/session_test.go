@@ -90,7 +90,9 @@ func TestTheRuntimeEngineServesManyAtOnce(t *testing.T) {
 
 func TestReportHasTheHelpersWithTheirGapsAndCost(t *testing.T) {
 	s := open(t, engine.Runtime, "")
-	s.Watch(time.Hour, capture.Request{}).List(false)
+	w := new(capture.Watch)
+	s.Watch(w, time.Hour, &capture.Request{})
+	s.store.List(w, false)
 	gap := engine.Gap{What: "a part", Why: "of the test"}
 	s.addFake(parse(t, "wall")[0], forHelp, &fakeStream{info: engine.Info{Gaps: []engine.Gap{gap}, Cost: time.Hour}}).role = capture.Wall
 	r := s.Report()

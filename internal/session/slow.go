@@ -11,11 +11,11 @@ import (
 )
 
 // Watch is [capture.Store.Begin].
-func (s *Session) Watch(threshold time.Duration, r capture.Request) *capture.Watch {
+func (s *Session) Watch(w *capture.Watch, threshold time.Duration, r *capture.Request) {
 	if s.watcher.Load() == nil {
 		s.watcher.Store(&watcher{wall.Follow, s.collect, s.makeCaptures})
 	}
-	return s.store.Begin(threshold, r)
+	s.store.Begin(w, threshold, r)
 }
 
 // watcher leads to the code that follows, captures and explains requests. Only [Session.Watch]

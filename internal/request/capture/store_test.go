@@ -31,8 +31,9 @@ func sampleOf(w *Watch, value int64, depth int) *sample.Stack {
 }
 
 func begin(st *Store, threshold time.Duration, r Request) *Watch {
-	w := st.Begin(threshold, r)
-	w.List(false)
+	w := new(Watch)
+	st.Begin(w, threshold, &r)
+	st.List(w, false)
 	return w
 }
 
@@ -40,7 +41,7 @@ func begin(st *Store, threshold time.Duration, r Request) *Watch {
 func lasting(st *Store, d time.Duration, r Request) {
 	w := begin(st, slow, r)
 	w.start -= int64(d)
-	w.End()
+	st.End(w)
 }
 
 func settle(st *Store) []*Capture {
@@ -75,8 +76,8 @@ func TestASlowRequestGetsItsOwnSamples(t *testing.T) {
 	st.Pass(Other, sampleOf(w, 1000, 1))
 	late := sampleOf(w, 20, 1)
 	time.Sleep(time.Millisecond)
-	w.End()
-	neighbour.End()
+	st.End(w)
+	st.End(neighbour)
 	time.Sleep(time.Millisecond)
 	st.Pass(CPU, late)
 	st.Pass(CPU, sampleOf(w, 10000, 1))
@@ -146,7 +147,7 @@ func TestPassAllocatesNothingOnceWarm(t *testing.T) {
 	w := begin(st, fast, Request{})
 	s := sampleOf(w, 1, 30)
 	tags := s.Tags
-	w.End()
+	st.End(w)
 	for range maxNeighbours {
 		s.Tags = tags
 		st.Pass(CPU, s)
@@ -170,7 +171,7 @@ func TestFullRecordingsKeepTheirTotals(t *testing.T) {
 		}
 	}
 	for _, w := range watches {
-		if w.End(); w.recording.lost.count == 0 {
+		if st.End(w); w.recording.lost.count == 0 {
 			t.Fatal("the bound was not reached")
 		}
 	}
@@ -227,7 +228,7 @@ func TestTheSlowestAndThoseOpenedAreKept(t *testing.T) {
 	if n := len(st.Captures()); n != maxCaptures || len(st.Cut()) != maxExported {
 		t.Errorf("%d captures", n)
 	}
-	defer begin(st, slow, Request{ID: "running"}).End()
+	defer st.End(begin(st, slow, Request{ID: "running"}))
 	for id, why := range map[string]string{
 		"slowest": "", "opened": "", "rare": "", "plain": "replaced", "running": "still running", "unknown": "no slow request has had",
 	} {
@@ -247,7 +248,7 @@ func TestRequestsThatNeverEndAreBounded(t *testing.T) {
 		begin(st, slow, Request{})
 	}
 	extra := begin(st, slow, Request{})
-	if extra.End(); extra.Ticket() != 0 {
+	if st.End(extra); extra.Ticket() != 0 {
 		t.Fatal("watched one too many")
 	}
 	if st.expire(clock.Monotonic() + int64(2*maxWatchAge)); begin(st, slow, Request{}).Ticket() == 0 {
@@ -258,8 +259,8 @@ func TestRequestsThatNeverEndAreBounded(t *testing.T) {
 func TestTheReaderIsWokenOnlyFromSleep(t *testing.T) {
 	woken := 0
 	st := NewStore(nil, func() { woken++ })
-	begin(st, fast, Request{}).End()
-	begin(st, fast, Request{}).End()
+	st.End(begin(st, fast, Request{}))
+	st.End(begin(st, fast, Request{}))
 	if woken != 1 || !st.Watching(1) || st.Watching(int64(time.Minute)) {
 		t.Fatalf("woken %d times", woken)
 	}
@@ -272,7 +273,7 @@ func TestIDsFromClientsAreCleaned(t *testing.T) {
 	st := NewStore(nil, func() {})
 	w := begin(st, slow, Request{ID: "\xff" + strings.Repeat("é", 1000)})
 	time.Sleep(time.Millisecond)
-	w.End()
+	st.End(w)
 	if id := settle(st)[0].ID; len(id) > sample.MaxValueLen || !utf8.ValidString(id) {
 		t.Errorf("got %q", id)
 	}

@@ -24,42 +24,41 @@ const (
 type Request struct {
 	ID      string
 	Name    string
+	Route   string // joins the name only if the request was slow
 	TraceID [16]byte
 	SpanID  [8]byte
 }
 
-// Watch follows one request. The methods that a request calls do nothing on nil.
+// Watch follows one request. The methods that a request calls do nothing on nil. It may be part
+// of the request's labels, which goroutines can keep for long, so it does not point to its store.
 type Watch struct {
 	// These never change once it is listed.
-	detached bool // it is a span, whose end may never come
-	store    *Store
 	ticket   labels.Ticket // 0 if too many are watched
 	start    int64
 	g, id    uint64              // of the goroutine on which it began, or 0
 	labels   *goruntime.LabelSet // with which it did
+	detached bool                // it is a span, whose end may never come
 
-	end  atomic.Int64 // 0 while the request runs
-	slow atomic.Bool  // set before end
-	next *Watch       // in Store.ended
+	yielded, closed bool // the reader's, as is recording
+
+	slow      atomic.Bool  // set before end
+	end       atomic.Int64 // 0 while the request runs
+	next      *Watch       // in Store.ended
+	recording *recording
 
 	mu        sync.Mutex // covers these until the end, after which they never change
 	threshold time.Duration
 	request   Request
-	route     string // joins the name only if the request was slow
-
-	// The reader's.
-	recording       *recording
-	yielded, closed bool
 }
 
-// Begin starts to watch a request. Once the calling goroutine has the labels with its ticket,
-// call [Watch.List].
-func (st *Store) Begin(threshold time.Duration, request Request) *Watch {
-	w := &Watch{store: st, start: clock.Monotonic(), threshold: threshold, request: request}
+// Begin starts to watch a request with w, which is new. Once the calling goroutine has the labels
+// with its ticket, call [Store.List].
+func (st *Store) Begin(w *Watch, threshold time.Duration, request *Request) {
+	start, ticket := clock.Monotonic(), labels.Ticket(0)
 	if st.open.Add(1) <= maxWatches {
-		w.ticket = st.Requests.Open(w.start)
+		ticket = st.Requests.Open(start)
 	}
-	return w
+	w.ticket, w.start, w.threshold, w.request = ticket, start, threshold, *request
 }
 
 // Ticket returns what the labels of the request's goroutines must hold. It may be 0.
@@ -72,11 +71,7 @@ func (w *Watch) Ticket() labels.Ticket {
 
 // List shows the request to the reader, as that of the calling goroutine. Detached says that
 // it does not end with a call.
-func (w *Watch) List(detached bool) {
-	if w == nil {
-		return
-	}
-	st := w.store
+func (st *Store) List(w *Watch, detached bool) {
 	if w.detached = detached; w.ticket != 0 {
 		if w.labels = goruntime.CurrentLabelSet(); st.goroutines != nil {
 			w.g = st.goroutines.Self()
@@ -118,7 +113,7 @@ func (st *Store) Lookout() *goruntime.Lookout { return st.lookout.Load() }
 // Join lets a second layer that sees the same request add what it knows. The
 // lower threshold counts, if both have one, and so does the first of each ID and
 // name. It reports false if the request has ended.
-func (w *Watch) Join(threshold time.Duration, r Request) bool {
+func (w *Watch) Join(threshold time.Duration, r *Request) bool {
 	if w == nil {
 		return false
 	}
@@ -146,17 +141,13 @@ func (w *Watch) Rename(name, route string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.Ended() == 0 {
-		w.request.Name, w.route = name, route
+		w.request.Name, w.request.Route = name, route
 	}
 }
 
 // End says that the request is over. Only the first call counts.
-func (w *Watch) End() {
-	if w == nil {
-		return
-	}
-	st := w.store
-	if !w.stop(true) {
+func (st *Store) End(w *Watch) {
+	if !st.stop(w, true) {
 		st.Requests.Close(w.ticket, clock.Monotonic()) // it may have expired
 		return
 	}
@@ -177,7 +168,7 @@ func (w *Watch) End() {
 }
 
 // stop reports whether it was the first call.
-func (w *Watch) stop(mayBeSlow bool) bool {
+func (st *Store) stop(w *Watch, mayBeSlow bool) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.Ended() != 0 {
@@ -185,12 +176,12 @@ func (w *Watch) stop(mayBeSlow bool) bool {
 	}
 	now := max(clock.Monotonic(), w.start+1)
 	if mayBeSlow && time.Duration(now-w.start) > w.threshold {
-		if w.slow.Store(true); w.route != "" {
-			w.request.Name += " " + w.route
+		if w.slow.Store(true); w.request.Route != "" {
+			w.request.Name += " " + w.request.Route
 		}
 	}
 	w.end.Store(now)
-	w.store.open.Add(-1)
+	st.open.Add(-1)
 	return true
 }
 
@@ -204,7 +195,7 @@ func (st *Store) unlist(w *Watch) {
 // and keeps its ticket for the sake of its tags.
 func (st *Store) expire(now int64) {
 	for w := range st.all {
-		if now-w.start > int64(maxWatchAge) && w.stop(false) {
+		if now-w.start > int64(maxWatchAge) && st.stop(w, false) {
 			st.dropped.Add(1)
 			st.unlist(w)
 			if w.detached {

@@ -19,6 +19,10 @@ import (
 // Label is one tag.
 type Label = goruntime.LabelPair
 
+// Labeled is a context with labels. The functions that take one give it and the calling goroutine
+// the labels of the context inside it, and more. So it can be part of a larger allocation.
+type Labeled = goruntime.LabeledContext
+
 // Keys of the labels that are for the profiler itself, and reach none of its
 // profiles. The values hold tickets. The keys sort before those of a span, so a
 // sample whose tags were cut short never has those without the ticket.
@@ -55,20 +59,18 @@ func (s Saved) Restore() {
 // Replace gives the calling goroutine the labels of ctx and then add, as
 // pprof.Do does, and returns a context that has them too. It reorders add.
 func Replace(ctx context.Context, add []Label) (context.Context, Saved) {
-	return push(ctx, add, false)
+	c := &Labeled{Context: ctx}
+	return c, push(c, add, false)
 }
 
-// Extend is like [Replace], but the goroutine also keeps the labels that ctx lacks.
-func Extend(ctx context.Context, add []Label) (context.Context, Saved) {
-	return push(ctx, add, true)
-}
-
-func push(ctx context.Context, add []Label, keep bool) (context.Context, Saved) {
+// With keep, the goroutine also keeps the labels that the context lacks.
+func push(c *Labeled, add []Label, keep bool) Saved {
 	saved := Saved{set: goruntime.CurrentLabelSet()}
 	if !goruntime.LabelSetsKnown() {
-		return pushByPprof(ctx, add), saved
+		c.Context = pushByPprof(c.Context, add)
+		return saved
 	}
-	fromContext := goruntime.ContextLabelSet(ctx)
+	fromContext := goruntime.ContextLabelSet(c.Context)
 	own := saved.set.Checked(fromContext)
 	if saved.span = spanOf(own); !keep {
 		own = nil
@@ -77,9 +79,9 @@ func push(ctx context.Context, add []Label, keep bool) (context.Context, Saved) 
 		var room [usualLabels]Label
 		add = combine(room[:0], own, fromContext, add)
 	}
-	set := goruntime.NewLabelSet(add)
-	goruntime.UseLabelSet(set)
-	return goruntime.ContextWithLabelSet(ctx, set), saved
+	c.Set = goruntime.NewLabelSet(add)
+	goruntime.UseLabelSet(c.Set)
+	return saved
 }
 
 // pushByPprof serves a Go version whose labels have a shape that we do not know.

@@ -3,7 +3,9 @@ package labels
 import (
 	"bytes"
 	"context"
+	"encoding/binary"
 	"iter"
+	"math/bits"
 
 	"github.com/selfperf/selfperf/internal/goruntime"
 	"github.com/selfperf/selfperf/internal/platform/clock"
@@ -55,13 +57,26 @@ func (s scope) has(hash []byte) bool {
 	return false
 }
 
-// appendKeyHash appends 24 bits of FNV-1a, of as much of the key as a sample keeps.
+// appendKeyHash appends 24 bits of a hash of as much of the key as a sample keeps.
 func appendKeyHash[S string | []byte](dst []byte, key S) []byte {
-	h := uint32(2166136261)
-	for i := range min(len(key), sample.MaxKeyLen) {
-		h = (h ^ uint32(key[i])) * 16777619
+	const odd = 0x9e3779b97f4a7c15
+	key = key[:min(len(key), sample.MaxKeyLen)]
+	h := uint64(len(key))
+	for ; len(key) >= 8; key = key[8:] {
+		h = (bits.RotateLeft64(h, 29) ^ binary.LittleEndian.Uint64([]byte(key[:8]))) * odd
 	}
-	return appendHex(dst, uint64(h>>24^h), keyHashLen)
+	for i := range len(key) {
+		h = (bits.RotateLeft64(h, 29) ^ uint64(key[i])) * odd
+	}
+	return appendHex(dst, uint32(h>>32))[:len(dst)+keyHashLen]
+}
+
+func appendScope(dst []byte, kind byte, t Ticket, tags []Label) []byte {
+	dst = t.append(append(dst, kind))
+	for i := range tags {
+		dst = appendKeyHash(dst, tags[i].Key)
+	}
+	return dst
 }
 
 // withScope returns outer with one more scope, which owns the tags. If that is too long
@@ -75,11 +90,7 @@ func withScope(outer string, kind byte, t Ticket, tags []Label) string {
 		}
 		outer = ""
 	}
-	value := t.append(append(append(room[:0], outer...), kind))
-	for i := range tags {
-		value = appendKeyHash(value, tags[i].Key)
-	}
-	return string(value)
+	return string(appendScope(append(room[:0], outer...), kind, t, tags))
 }
 
 // Watched returns the value of [RequestKey] for a watched request that has no tags.
@@ -101,21 +112,37 @@ func (l *Ledger) Do(ctx context.Context, add []Label) (context.Context, Saved) {
 	return ctx, saved
 }
 
-// Request is [Extend], for tags that end with a request. If that is watched, watch is its
-// ticket. Otherwise it ends when the labels are restored. The ledger may be nil.
-func (l *Ledger) Request(ctx context.Context, watch Ticket, add []Label) (context.Context, Saved) {
-	var own Ticket
+// Room holds the labels of a usual request: one with up to two tags, and none around it.
+type Room = goruntime.SmallLabelSet
+
+// Request sets tags that end with a request. The goroutine keeps the labels that the context
+// lacks. If the request is watched, watch is its ticket. Otherwise it ends when the labels are
+// restored. The ledger may be nil, and so may room, which the labels may be put in.
+func (l *Ledger) Request(c *Labeled, room *Room, watch Ticket, add []Label) (saved Saved) {
+	kind, t, own := byte(watchScope), watch, Ticket(0)
 	if l != nil && watch == 0 {
 		own = l.Open(clock.Monotonic())
+		kind, t = requestScope, own
 	}
-	if watch != 0 {
-		add = append(add, Label{Key: RequestKey, Value: withScope(outerScopes(ctx), watchScope, watch, add)})
-	} else if own != 0 {
-		add = append(add, Label{Key: RequestKey, Value: withScope(outerScopes(ctx), requestScope, own, add)})
+	switch add = sortUnique(add); {
+	case t == 0:
+		saved = push(c, add, true)
+	case len(add) <= 2 && (len(add) == 0 || add[len(add)-1].Key < RequestKey) && goruntime.CurrentLabelSet() == nil && Lacks(c.Context):
+		if room == nil {
+			room = new(Room)
+		}
+		c.Set = room.Init(add, RequestKey, len(appendScope(room.Text[:0], kind, t, add)))
+		goruntime.UseLabelSet(c.Set)
+	default:
+		saved = push(c, append(add, Label{Key: RequestKey, Value: withScope(outerScopes(c.Context), kind, t, add)}), true)
 	}
-	ctx, saved := Extend(ctx, add)
 	saved.ledger, saved.ticket = l, own
-	return ctx, saved
+	return saved
+}
+
+// Lacks says whether ctx is known to have no labels.
+func Lacks(ctx context.Context) bool {
+	return goruntime.LabelSetsKnown() && goruntime.ContextLabelSet(ctx) == nil
 }
 
 // outerScopes returns the value of [RequestKey] in ctx, or else on the calling goroutine.

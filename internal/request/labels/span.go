@@ -82,7 +82,7 @@ func StartSpan(ctx context.Context, info *SpanInfo) (context.Context, *Span) {
 	}
 	s.set = s.noted.Init(list, s)
 	goruntime.UseLabelSet(s.set)
-	return goruntime.ContextWithLabelSet(ctx, s.set), s
+	return &Labeled{Context: ctx, Set: s.set}, s
 }
 
 // covers says whether set is empty, or has just the keys of list.

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"runtime"
 	"runtime/pprof"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -120,7 +121,7 @@ func TestSpansThatCrossOtherLabels(t *testing.T) {
 	saved.Restore()
 	expect(t, "<outer>")
 
-	_, saved = Extend(t.Context(), []Label{{Key: "k", Value: "w"}})
+	saved = push(&Labeled{Context: t.Context()}, []Label{{Key: "k", Value: "w"}}, true)
 	outer.End()
 	expect(t, "k=w")
 	saved.Restore()
@@ -293,5 +294,49 @@ func TestStrip(t *testing.T) {
 	}
 	if got := keys(m.Strip(nil, tags, true, nil)); !maps.Equal(got, want) {
 		t.Errorf("without the span: %v", got)
+	}
+}
+
+func TestTicketsAsText(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	for range 1000 {
+		ticket := Ticket(random.Uint64())
+		if text := ticket.String(); text != fmt.Sprintf("%016x", uint64(ticket)) || ParseTicket([]byte(text)) != ticket {
+			t.Fatalf("%x is written as %s", uint64(ticket), text)
+		}
+	}
+}
+
+// The tags of a request that has ended are found by their keys' hashes, however its labels were made.
+func TestARequestOwnsJustItsTags(t *testing.T) {
+	keys := []string{"a", "b", "http.request.method", "http.route", "http.routes", "tenant", strings.Repeat("z", 2*sample.MaxKeyLen)}
+	var l Ledger
+	for chosen := range 1 << len(keys) {
+		for _, outer := range []context.Context{context.Background(), pprof.WithLabels(context.Background(), pprof.Labels("http.routed", "v"))} {
+			var add []Label
+			want := map[string]bool{}
+			for i, key := range slices.Backward(keys) {
+				if chosen>>i&1 == 1 {
+					add, want[StartedBy+key[:min(len(key), 20)]] = append(add, Label{Key: key, Value: "v"}), true
+				}
+			}
+			if !Lacks(outer) {
+				want["http.routed"] = true
+			}
+			c := &Labeled{Context: outer}
+			l.Request(c, nil, 0, add).Restore()
+			var tags sample.Tags
+			pprof.ForLabels(c, func(key, value string) bool {
+				tags = sample.AppendTag(tags, key, value)
+				return true
+			})
+			marks, got := Read(tags), map[string]bool{}
+			for tag := range marks.Strip(nil, tags, false, func(Ticket) bool { return true }).All() {
+				got[string(tag.Key[:min(len(tag.Key), len(StartedBy)+20)])] = true
+			}
+			if !marks.Found || !maps.Equal(got, want) {
+				t.Fatalf("got %v, want %v", got, want)
+			}
+		}
 	}
 }

@@ -51,9 +51,9 @@ func (t *table) find(tags []Tag, hash uint64) (*set, *atomic.Pointer[set]) {
 // registry is the process's tag sets.
 type registry struct {
 	seed         maphash.Seed
+	bound        bound
 	sets, values table
 	byNumber     [maxSets + 1]atomic.Pointer[set]
-	bound        bound
 
 	mu       sync.Mutex // to add
 	made     atomic.Uint32
