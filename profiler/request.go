@@ -57,26 +57,27 @@ type watched struct {
 	id string
 }
 
-// servedContext is that of a request which began its own watch.
-type servedContext struct {
+// watchedContext holds a request and its labels in one allocation.
+type watchedContext struct {
 	labels.Labeled
-	watch *capture.Watch
+	watched
 }
 
-func (c *servedContext) Value(key any) any {
+func withWatched(ctx context.Context, w watched) *watchedContext {
+	return &watchedContext{labels.Labeled{Context: ctx}, w}
+}
+
+func (c *watchedContext) Value(key any) any {
 	if key == (watchKey{}) {
-		return c
+		return &c.watched
 	}
 	return c.Labeled.Value(key)
 }
 
 // watchedIn returns the request of a context, or the zero value.
 func watchedIn(ctx context.Context) watched {
-	switch found := ctx.Value(watchKey{}).(type) {
-	case *servedContext:
-		return watched{watch: found.watch, served: true}
-	case *watched:
-		return *found
+	if w, ok := ctx.Value(watchKey{}).(*watched); ok {
+		return *w
 	}
 	return watched{}
 }
@@ -116,15 +117,17 @@ func (s *serving) begin(ctx context.Context, threshold time.Duration, r *capture
 				watch capture.Watch
 				room  labels.Room
 			})
-			c := &servedContext{labels.Labeled{Context: ctx}, &both.watch}
-			s.watch, s.store = c.watch, store
+			s.watch, s.store = &both.watch, store
+			c := withWatched(ctx, watched{watch: s.watch, served: true})
 			session.Watch(s.watch, threshold, r)
 			s.saved = requests.Request(&c.Labeled, &both.room, s.watch.Ticket(), tags)
 			store.List(s.watch, false)
 			return c
 		}
 		if r.ID != "" {
-			ctx = context.WithValue(ctx, watchKey{}, &watched{id: r.ID})
+			c := withWatched(ctx, watched{id: r.ID})
+			s.saved = requests.Request(&c.Labeled, nil, 0, tags)
+			return c
 		}
 	}
 	c := &labels.Labeled{Context: ctx}

@@ -144,7 +144,7 @@ func (s *span) startWatch(ctx context.Context, in *session.Session, parent trace
 	s.watch, s.store = new(capture.Watch), in.Store()
 	in.Watch(s.watch, threshold, request)
 	info.Request = s.watch.Ticket()
-	return context.WithValue(ctx, watchKey{}, &watched{watch: s.watch, served: served})
+	return withWatched(ctx, watched{watch: s.watch, served: served})
 }
 
 func (s *span) End(opts ...trace.SpanEndOption) {

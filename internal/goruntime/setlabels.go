@@ -95,7 +95,7 @@ func LabelSetsKnown() bool { return pprofContext.typ != nil }
 
 // ContextLabelSet returns the pprof labels of ctx, or nil.
 func ContextLabelSet(ctx context.Context) *LabelSet {
-	if c, ok := ctx.(*LabeledContext); ok {
+	if c, ok := ctx.(*LabeledContext); ok && c.Set != nil {
 		return c.Set
 	}
 	value := ctx.Value(pprofContext.key)
@@ -103,7 +103,7 @@ func ContextLabelSet(ctx context.Context) *LabelSet {
 }
 
 // LabeledContext is a context in which runtime/pprof finds a set: what context.WithValue would
-// make, at half the size. Without [LabelSetsKnown] it is just the context inside.
+// make, at half the size. Without a set it is just the context inside.
 type LabeledContext struct {
 	context.Context
 	Set *LabelSet
@@ -111,7 +111,7 @@ type LabeledContext struct {
 
 // Value implements [context.Context].
 func (c *LabeledContext) Value(key any) any {
-	if key != pprofContext.key || key == nil {
+	if c.Set == nil || key != pprofContext.key {
 		return c.Context.Value(key)
 	}
 	// This is a true *labelMap: the types were compared above.
