@@ -1,7 +1,6 @@
 package profiler
 
 import (
-	"cmp"
 	"context"
 	"net/http"
 	"strings"
@@ -96,8 +95,11 @@ func (m *middleware) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	defer func() {
 		copyBack(r, inner)
-		if found := cmp.Or(route, pathOf(inner.Pattern)); found != "" && (route == "" || served.store == nil) {
-			served.watch.Rename(method, found)
+		if route == "" {
+			route = pathOf(inner.Pattern)
+		}
+		if route != "" {
+			served.watch.Rename(method, route)
 		}
 		served.end()
 	}()
@@ -108,8 +110,8 @@ func (m *middleware) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	m.next.ServeHTTP(w, inner)
 }
 
-// isFirst says whether the server itself has handed us a request. Then it has no span yet, and need
-// not be copied, since no other layer has it. One that has been through here before has labels.
+// isFirst says whether the server itself has handed us a request. Then no other layer has it, so it
+// has no span of its own yet, and need not be copied. One that has been through here before has labels.
 func (m *middleware) isFirst(ctx context.Context) bool {
 	server, _ := ctx.Value(http.ServerContextKey).(*http.Server)
 	return server != nil && server.Handler == m && labels.Lacks(ctx)

@@ -170,3 +170,20 @@ func TestAWatchedRequestTakesTwoAllocations(t *testing.T) {
 		t.Errorf("got %v", n)
 	}
 }
+
+func TestTheOutermostRouteNamesACapture(t *testing.T) {
+	p, _, err := startWith(t, nil, profiler.WithSlowThreshold(time.Nanosecond))
+	if err != nil {
+		t.Fatal(err)
+	}
+	mux := http.NewServeMux()
+	handler := profiler.Middleware()(mux)
+	mux.HandleFunc("/items/{id}", func(http.ResponseWriter, *http.Request) { time.Sleep(time.Millisecond) })
+	mux.HandleFunc("/batch", func(w http.ResponseWriter, r *http.Request) {
+		handler.ServeHTTP(w, httptest.NewRequestWithContext(r.Context(), "GET", "/items/7", nil))
+	})
+	handler.ServeHTTP(httptest.NewRecorder(), httptest.NewRequest("POST", "/batch", nil))
+	if routes := p.SlowRoutes(); len(routes) != 1 || routes[0].Name != "POST /batch" {
+		t.Errorf("got %+v", routes)
+	}
+}

@@ -200,8 +200,11 @@ func (st *Store) Watching(now int64) bool {
 	return false
 }
 
-// Close ends the lookout, and gives back what the store has changed in the runtime.
+// Close ends the lookout, and gives back what the store has changed in the runtime. The reader has ended.
 func (st *Store) Close() {
+	for _, w := range st.recordings { // which goroutines may keep with their labels
+		w.recording = nil
+	}
 	if st.makeSlots.Do(func() {}); st.stopTiming != nil {
 		st.stopTiming()
 	}

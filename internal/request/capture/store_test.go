@@ -148,12 +148,30 @@ func TestPassAllocatesNothingOnceWarm(t *testing.T) {
 	s := sampleOf(w, 1, 30)
 	tags := s.Tags
 	st.End(w)
-	for range maxNeighbours {
-		s.Tags = tags
-		st.Pass(CPU, s)
+	for _, s.Time = range []int64{s.Time, w.Ended() + 1} {
+		for range maxNeighbours {
+			s.Tags = tags
+			st.Pass(CPU, s)
+		}
+		if n := testing.AllocsPerRun(20, func() { s.Tags = tags; st.Pass(CPU, s) }); n != 0 || st.recorded != 0 {
+			t.Errorf("%v allocations for a sample, %d bytes kept", n, st.recorded)
+		}
 	}
-	if n := testing.AllocsPerRun(20, func() { s.Tags = tags; st.Pass(CPU, s) }); n != 0 || st.recorded != 0 {
-		t.Errorf("%v allocations for a sample, %d bytes kept", n, st.recorded)
+}
+
+// A goroutine can keep a watch for ever, with its labels.
+func TestAWatchThatIsOverHoldsLittle(t *testing.T) {
+	st := NewStore(nil, func() {})
+	for _, threshold := range []time.Duration{fast, slow} {
+		w := begin(st, threshold, Request{ID: strings.Repeat("x", 1<<20)})
+		if st.End(w); len(w.request.ID) > sample.MaxValueLen {
+			t.Errorf("an ID of %d bytes", len(w.request.ID))
+		}
+	}
+	w := begin(st, slow, Request{})
+	st.Pass(CPU, sampleOf(w, 1, 30))
+	if st.Close(); w.recording != nil {
+		t.Error("a recording has outlived the store")
 	}
 }
 

@@ -3,6 +3,7 @@ package capture
 import (
 	"cmp"
 	"context"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -12,6 +13,7 @@ import (
 	"github.com/selfperf/selfperf/internal/platform/bubble"
 	"github.com/selfperf/selfperf/internal/platform/clock"
 	"github.com/selfperf/selfperf/internal/request/labels"
+	"github.com/selfperf/selfperf/internal/sample"
 )
 
 const (
@@ -38,6 +40,7 @@ type Watch struct {
 	g, id    uint64              // of the goroutine on which it began, or 0
 	labels   *goruntime.LabelSet // with which it did
 	detached bool                // it is a span, whose end may never come
+	routed   bool                // it began with a route, and keeps that
 
 	yielded, closed bool // the reader's, as is recording
 
@@ -59,6 +62,7 @@ func (st *Store) Begin(w *Watch, threshold time.Duration, request *Request) {
 		ticket = st.Requests.Open(start)
 	}
 	w.ticket, w.start, w.threshold, w.request = ticket, start, threshold, *request
+	w.routed = request.Route != ""
 }
 
 // Ticket returns what the labels of the request's goroutines must hold. It may be 0.
@@ -133,9 +137,10 @@ func (w *Watch) Join(threshold time.Duration, r *Request) bool {
 	return true
 }
 
-// Rename gives a request that still runs a better name, and a route to follow that.
+// Rename gives a request that still runs a better name, and a route to follow that, unless it
+// began with a route.
 func (w *Watch) Rename(name, route string) {
-	if w == nil {
+	if w == nil || w.routed {
 		return
 	}
 	w.mu.Lock()
@@ -175,7 +180,10 @@ func (st *Store) stop(w *Watch, mayBeSlow bool) bool {
 		return false
 	}
 	now := max(clock.Monotonic(), w.start+1)
-	if mayBeSlow && time.Duration(now-w.start) > w.threshold {
+	// The ID is a client's, of any length, and the watch may live on in a goroutine's labels.
+	id := w.request.ID
+	if w.request.ID = ""; mayBeSlow && time.Duration(now-w.start) > w.threshold {
+		w.request.ID = strings.Clone(id[:min(len(id), sample.MaxValueLen)])
 		if w.slow.Store(true); w.request.Route != "" {
 			w.request.Name += " " + w.request.Route
 		}

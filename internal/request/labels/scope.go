@@ -59,16 +59,21 @@ func (s scope) has(hash []byte) bool {
 
 // appendKeyHash appends 24 bits of a hash of as much of the key as a sample keeps.
 func appendKeyHash[S string | []byte](dst []byte, key S) []byte {
-	const odd = 0x9e3779b97f4a7c15
 	key = key[:min(len(key), sample.MaxKeyLen)]
 	h := uint64(len(key))
 	for ; len(key) >= 8; key = key[8:] {
-		h = (bits.RotateLeft64(h, 29) ^ binary.LittleEndian.Uint64([]byte(key[:8]))) * odd
+		h = mix(h, binary.LittleEndian.Uint64([]byte(key[:8])))
 	}
 	for i := range len(key) {
-		h = (bits.RotateLeft64(h, 29) ^ uint64(key[i])) * odd
+		h = mix(h, uint64(key[i]))
 	}
-	return appendHex(dst, uint32(h>>32))[:len(dst)+keyHashLen]
+	var room [8]byte
+	return append(dst, appendHex(room[:0], uint32(h))[:keyHashLen]...)
+}
+
+func mix(h, word uint64) uint64 {
+	high, low := bits.Mul64(h^word, 0x9e3779b97f4a7c15)
+	return high ^ low
 }
 
 func appendScope(dst []byte, kind byte, t Ticket, tags []Label) []byte {

@@ -75,7 +75,7 @@ func serve(s setup) error {
 	switch s.Profiler {
 	case everything, tagged:
 		middleware = profiler.Middleware()
-	case pyroscopeAll:
+	case pyroscopeAll, onlyTags:
 		middleware = pyroscopeTags
 	}
 	work, err := load.Open(s.Load, middleware)

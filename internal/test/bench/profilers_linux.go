@@ -51,6 +51,7 @@ const (
 	fgprofWall   = "fgprof"
 
 	pyroscopeAll    = "pyroscope-go-all"
+	onlyTags        = "its tags, with no profiler"
 	godeltaprofHeap = "godeltaprof"
 )
 
@@ -70,7 +71,7 @@ type running struct {
 
 func startProfiler(s setup) (running, error) {
 	switch s.Profiler {
-	case none, control, perfFP, perfDWARF:
+	case none, control, onlyTags, perfFP, perfDWARF:
 		return running{stop: func() error { return nil }}, nil
 	case runtimePprof:
 		return restartEach(s.Interval, func() (func() error, error) {

@@ -13,11 +13,11 @@ const (
 )
 
 func (b *bench) service() error {
-	return b.server(match{load: load.HTTP}, defaults, tagged, everything, pyroscopeAll)
+	return b.server(match{load: load.HTTP}, defaults, tagged, everything, pyroscopeAll, onlyTags)
 }
 
 func (b *bench) busy() error {
-	return b.server(match{load: load.HTTP, busy: true}, defaults, tagged, everything, pyroscopeAll)
+	return b.server(match{load: load.HTTP, busy: true}, defaults, tagged, everything, pyroscopeAll, onlyTags)
 }
 
 func (b *bench) nats() error { return b.server(match{load: load.NATS}, defaults, perfFP) }
