@@ -41,6 +41,7 @@ const (
 	slowRequests   = "slow-requests"
 	history        = "history"
 	everything     = "everything"
+	noMiddleware   = "everything but Middleware"
 	tagged         = "defaults and Middleware"
 
 	runtimePprof = "runtime/pprof"
@@ -111,7 +112,7 @@ func startSelfperf(s setup) (running, error) {
 		opts = append(opts, profiler.WithEvents(s.Profiler))
 	case slowRequests:
 		opts = append(opts, profiler.WithSlowThreshold(5*time.Millisecond))
-	case everything:
+	case everything, noMiddleware:
 		opts = append(opts, profiler.WithEvents(memoryEvents, "mutex"), profiler.WithSlowThreshold(100*time.Millisecond))
 		fallthrough
 	case history:

@@ -13,19 +13,19 @@ const (
 )
 
 func (b *bench) service() error {
-	return b.server(match{load: load.HTTP}, defaults, tagged, everything, pyroscopeAll, onlyTags)
+	return b.server(match{load: load.HTTP}, defaults, tagged, everything, pyroscopeAll)
 }
 
 func (b *bench) busy() error {
-	return b.server(match{load: load.HTTP, busy: true}, defaults, tagged, everything, pyroscopeAll, onlyTags)
+	return b.server(match{load: load.HTTP, busy: true}, defaults, noMiddleware, tagged, everything, pyroscopeAll, onlyTags)
 }
 
 func (b *bench) nats() error { return b.server(match{load: load.NATS}, defaults, perfFP) }
 
-// server pools several matches, since two processes differ by about as much as the goal.
+// server pools short matches, since two processes differ by about as much as the goal.
 func (b *bench) server(m match, profilers ...string) (err error) {
-	const matches = 3
-	m.profilers, m.length, m.interval = append([]string{control}, profilers...), 2*b.length, b.interval
+	matches := 3 * int(b.length/b.interval)
+	m.profilers, m.length, m.interval = append([]string{control}, profilers...), 2*b.interval, b.interval
 	var players []*player
 	var account string
 	for range matches {
