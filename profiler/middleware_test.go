@@ -135,8 +135,8 @@ func TestMiddlewareLeavesTheRequestsOfOtherLayersAlone(t *testing.T) {
 	}
 }
 
-func watchAll(t *testing.T) *profiler.Profiler {
-	p, _, err := startWith(t, nil, profiler.WithEvents("cpu", "allocs"), profiler.WithSlowThreshold(time.Hour))
+func watchAll(t *testing.T, threshold time.Duration) *profiler.Profiler {
+	p, _, err := startWith(t, nil, profiler.WithEvents("cpu", "allocs"), profiler.WithSlowThreshold(threshold))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -144,7 +144,7 @@ func watchAll(t *testing.T) *profiler.Profiler {
 }
 
 func TestAGoroutineThatOutlivesItsRequestKeepsNoContext(t *testing.T) {
-	p := watchAll(t)
+	p := watchAll(t, time.Hour)
 	type key struct{}
 	value := new([1024]byte)
 	kept := weak.Make(value)
@@ -161,7 +161,7 @@ func TestAGoroutineThatOutlivesItsRequestKeepsNoContext(t *testing.T) {
 }
 
 func TestAWatchedRequestTakesTwoAllocations(t *testing.T) {
-	watchAll(t)
+	watchAll(t, time.Hour)
 	server := &http.Server{Handler: profiler.Middleware(profiler.WithRoute(func(*http.Request) string { return "/" }))(
 		http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))}
 	first := httptest.NewRequestWithContext(context.WithValue(t.Context(), http.ServerContextKey, server), "GET", "/", nil)
@@ -172,10 +172,7 @@ func TestAWatchedRequestTakesTwoAllocations(t *testing.T) {
 }
 
 func TestTheOutermostRouteNamesACapture(t *testing.T) {
-	p, _, err := startWith(t, nil, profiler.WithSlowThreshold(time.Nanosecond))
-	if err != nil {
-		t.Fatal(err)
-	}
+	p := watchAll(t, time.Nanosecond)
 	mux := http.NewServeMux()
 	handler := profiler.Middleware()(mux)
 	mux.HandleFunc("/items/{id}", func(http.ResponseWriter, *http.Request) { time.Sleep(time.Millisecond) })

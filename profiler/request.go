@@ -57,7 +57,7 @@ type watched struct {
 	id string
 }
 
-// watchedContext holds a request and its labels in one allocation.
+// watchedContext is one context for both a request and its labels.
 type watchedContext struct {
 	labels.Labeled
 	watched
@@ -92,13 +92,15 @@ type serving struct {
 // beginRequest joins the request that ctx belongs to, or else begins one.
 func beginRequest(ctx context.Context, threshold time.Duration, r *capture.Request, tags []labels.Label) (context.Context, serving) {
 	var s serving
-	if span := trace.SpanContextFromContext(ctx); span.IsValid() {
-		r.TraceID, r.SpanID = span.TraceID(), span.SpanID()
-	}
-	if outer := watchedIn(ctx); outer.served && runningSession() != nil && outer.watch.Join(thresholdOrDefault(threshold), r) {
-		c := &labels.Labeled{Context: ctx}
-		s.watch, s.saved = outer.watch, runningLedger().Request(c, nil, 0, tags)
-		return c, s
+	if requests := runningLedger(); requests != nil {
+		if span := trace.SpanContextFromContext(ctx); span.IsValid() {
+			r.TraceID, r.SpanID = span.TraceID(), span.SpanID()
+		}
+		if outer := watchedIn(ctx); outer.served && outer.watch.Join(thresholdOrDefault(threshold), r) {
+			c := &labels.Labeled{Context: ctx}
+			s.watch, s.saved = outer.watch, requests.Request(c, nil, 0, tags)
+			return c, s
+		}
 	}
 	ctx = s.begin(ctx, threshold, r, tags)
 	return ctx, s

@@ -31,8 +31,8 @@ type Request struct {
 	SpanID  [8]byte
 }
 
-// Watch follows one request. The methods that a request calls do nothing on nil. It may be part
-// of the request's labels, which goroutines can keep for long, so it does not point to its store.
+// Watch follows one request. It may be part of the request's labels, which goroutines can keep for
+// long, so it does not point to its store.
 type Watch struct {
 	// These never change once it is listed.
 	ticket   labels.Ticket // 0 if too many are watched
@@ -57,21 +57,14 @@ type Watch struct {
 // Begin starts to watch a request with w, which is new. Once the calling goroutine has the labels
 // with its ticket, call [Store.List].
 func (st *Store) Begin(w *Watch, threshold time.Duration, request *Request) {
-	start, ticket := clock.Monotonic(), labels.Ticket(0)
+	w.start, w.threshold, w.request, w.routed = clock.Monotonic(), threshold, *request, request.Route != ""
 	if st.open.Add(1) <= maxWatches {
-		ticket = st.Requests.Open(start)
+		w.ticket = st.Requests.Open(w.start)
 	}
-	w.ticket, w.start, w.threshold, w.request = ticket, start, threshold, *request
-	w.routed = request.Route != ""
 }
 
 // Ticket returns what the labels of the request's goroutines must hold. It may be 0.
-func (w *Watch) Ticket() labels.Ticket {
-	if w == nil {
-		return 0
-	}
-	return w.ticket
-}
+func (w *Watch) Ticket() labels.Ticket { return w.ticket }
 
 // List shows the request to the reader, as that of the calling goroutine. Detached says that
 // it does not end with a call.
@@ -118,9 +111,6 @@ func (st *Store) Lookout() *goruntime.Lookout { return st.lookout.Load() }
 // lower threshold counts, if both have one, and so does the first of each ID and
 // name. It reports false if the request has ended.
 func (w *Watch) Join(threshold time.Duration, r *Request) bool {
-	if w == nil {
-		return false
-	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.Ended() != 0 {
@@ -138,7 +128,7 @@ func (w *Watch) Join(threshold time.Duration, r *Request) bool {
 }
 
 // Rename gives a request that still runs a better name, and a route to follow that, unless it
-// began with a route.
+// began with a route. The watch may be nil.
 func (w *Watch) Rename(name, route string) {
 	if w == nil || w.routed {
 		return
@@ -181,12 +171,13 @@ func (st *Store) stop(w *Watch, mayBeSlow bool) bool {
 	}
 	now := max(clock.Monotonic(), w.start+1)
 	// The ID is a client's, of any length, and the watch may live on in a goroutine's labels.
-	id := w.request.ID
-	if w.request.ID = ""; mayBeSlow && time.Duration(now-w.start) > w.threshold {
-		w.request.ID = strings.Clone(id[:min(len(id), sample.MaxValueLen)])
-		if w.slow.Store(true); w.request.Route != "" {
-			w.request.Name += " " + w.request.Route
+	if r := &w.request; mayBeSlow && time.Duration(now-w.start) > w.threshold {
+		r.ID = strings.Clone(r.ID[:min(len(r.ID), sample.MaxValueLen)])
+		if w.slow.Store(true); r.Route != "" {
+			r.Name += " " + r.Route
 		}
+	} else {
+		r.ID = ""
 	}
 	w.end.Store(now)
 	st.open.Add(-1)

@@ -63,7 +63,7 @@ func Replace(ctx context.Context, add []Label) (context.Context, Saved) {
 	return c, push(c, add, false)
 }
 
-// With keep, the goroutine also keeps the labels that the context lacks.
+// push is [Replace] into c. With keep, the goroutine also keeps the labels that the context lacks.
 func push(c *Labeled, add []Label, keep bool) Saved {
 	saved := Saved{set: goruntime.CurrentLabelSet()}
 	if !goruntime.LabelSetsKnown() {

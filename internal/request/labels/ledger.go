@@ -30,17 +30,10 @@ func (t Ticket) began() int64 { return int64(t>>slotBits) * int64(time.Microseco
 // String returns the ticket as it is in a label.
 func (t Ticket) String() string { return string(t.append(make([]byte, 0, ticketLen))) }
 
-func (t Ticket) append(dst []byte) []byte { return appendHex(appendHex(dst, uint32(t>>32)), uint32(t)) }
-
-// appendHex appends eight digits, all at once.
-func appendHex(dst []byte, n uint32) []byte {
-	const ones = 0x0101010101010101
-	x := uint64(n)
-	x = (x | x<<16) & 0x0000ffff0000ffff
-	x = (x | x<<8) & 0x00ff00ff00ff00ff
-	x = (x | x<<4) & (0x0f * ones) // each byte is a digit
-	letters := (x + 6*ones) >> 4 & ones
-	return binary.BigEndian.AppendUint64(dst, x+'0'*ones+letters*('a'-'0'-10))
+func (t Ticket) append(dst []byte) []byte {
+	var raw [8]byte
+	binary.BigEndian.PutUint64(raw[:], uint64(t))
+	return hex.AppendEncode(dst, raw[:])
 }
 
 // ParseTicket undoes [Ticket.String]. It returns 0 for any other text.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/binary"
+	"encoding/hex"
 	"iter"
 	"math/bits"
 
@@ -67,8 +68,7 @@ func appendKeyHash[S string | []byte](dst []byte, key S) []byte {
 	for i := range len(key) {
 		h = mix(h, uint64(key[i]))
 	}
-	var room [8]byte
-	return append(dst, appendHex(room[:0], uint32(h))[:keyHashLen]...)
+	return hex.AppendEncode(dst, []byte{byte(h >> 24), byte(h >> 16), byte(h >> 8)})
 }
 
 func mix(h, word uint64) uint64 {
